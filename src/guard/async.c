@@ -19,7 +19,7 @@ struct request {
     CUstream named_stream; /* the same stream, to functions that are not _ptsz */
 };
 
-static CUresult ask_driver(const struct request *request)
+static inline CUresult ask_driver(const struct request *request)
 {
     if (!request->names_pool)
         return request->from_current(request->out, request->bytes, request->stream);
@@ -43,11 +43,12 @@ static void make_known(CUdeviceptr address)
     atomic_store_explicit(known_chunk(address), address / TV_POOL_STEP, memory_order_relaxed);
 }
 
-static bool is_captured(const struct request *request)
+static inline bool is_captured(CUstream stream)
 {
+    if (tv_guard.captures == 0)
+        return false;
     int status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (tv_guard.captures > 0)
-        tv_cuda.cuStreamIsCapturing(request->named_stream, &status);
+    tv_cuda.cuStreamIsCapturing(stream, &status);
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -61,7 +62,7 @@ static struct tv_claim claim_for(struct request *request, struct tv_gpu *gpu)
     return tv_claim_for(pool.gpu, pool.kind, TV_API_POOL, request->bytes, TV_POOL_STEP);
 }
 
-static bool stayed_in_known_chunks(const struct request *request)
+static inline bool stayed_in_known_chunks(const struct request *request)
 {
     return !tv_guard.releasing && is_known(*request->out) &&
            is_known(*request->out + request->bytes - 1);
@@ -93,7 +94,7 @@ static CUresult settle(const struct request *request, struct tv_claim *claim, CU
 }
 
 /* The whole size is reserved, since the pool may grow by that much whatever it keeps. */
-static CUresult allocate_in_full(struct request *request, struct tv_gpu *gpu)
+static TV_OUT_OF_LINE CUresult allocate_in_full(struct request *request, struct tv_gpu *gpu)
 {
     struct tv_claim claim = claim_for(request, gpu);
     claim.reuses = request->pool && tv_pool_idle(request->pool, claim.gpu) >= request->bytes;
@@ -116,11 +117,19 @@ static CUresult allocate_in_full(struct request *request, struct tv_gpu *gpu)
     return settle(request, &claim, ask_driver(request));
 }
 
-static CUresult allocate(struct request *request)
+static TV_OUT_OF_LINE CUresult settle_covered(struct request *request, struct tv_gpu *gpu,
+                                              struct tv_cover cover, CUresult result)
+{
+    struct tv_claim claim = claim_for(request, gpu);
+    claim.cover = cover;
+    return settle(request, &claim, result);
+}
+
+static TV_IN_LINE CUresult allocate(struct request *request)
 {
     struct tv_gpu *gpu = tv_gpu_of_stream(request->named_stream);
     /* A captured allocation takes no memory until its graph is launched. */
-    if (!gpu || !request->out || !request->bytes || is_captured(request))
+    if (!gpu || !request->out || !request->bytes || is_captured(request->named_stream))
         return ask_driver(request);
 
     /* The pool serves most requests in under a microsecond, which leaves no time for a census. */
@@ -130,13 +139,10 @@ static CUresult allocate(struct request *request)
         !tv_cover_if_ample(gpu, TV_POOL_STEP, &cover))
         return allocate_in_full(request, gpu);
     CUresult result = ask_driver(request);
-    if (result == CUDA_SUCCESS && stayed_in_known_chunks(request)) {
-        tv_uncover(&cover);
-        return result;
-    }
-    struct tv_claim claim = claim_for(request, gpu);
-    claim.cover = cover;
-    return settle(request, &claim, result);
+    if (result != CUDA_SUCCESS || !stayed_in_known_chunks(request))
+        return settle_covered(request, gpu, cover, result);
+    tv_uncover(&cover);
+    return result;
 }
 
 static CUstream per_thread(CUstream stream)
@@ -171,14 +177,18 @@ CUresult guard_alloc_from_pool_ptsz(cuMemAllocFromPoolAsync_fn *real, CUdevicept
     return pool ? allocate(&request) : ask_driver(&request);
 }
 
-/* It also accepts blocks from cuMemAlloc. */
-CUresult guard_free_async(cuMemFreeAsync_fn *real, CUdeviceptr address, CUstream stream)
+/* cuMemFreeAsync also accepts blocks from cuMemAlloc. */
+static TV_OUT_OF_LINE CUresult free_unknown(cuMemFreeAsync_fn *real, CUdeviceptr address,
+                                            CUstream stream)
 {
-    if (is_known(address))
-        return real(address, stream);
     struct tv_composite *composite = tv_composite_take(address);
     if (composite)
         return tv_composite_free(composite);
     struct tv_freeing freeing = tv_page_free_begin(address);
     return tv_page_free_end(&freeing, real(address, stream));
+}
+
+CUresult guard_free_async(cuMemFreeAsync_fn *real, CUdeviceptr address, CUstream stream)
+{
+    return is_known(address) ? real(address, stream) : free_unknown(real, address, stream);
 }

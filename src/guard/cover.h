@@ -6,6 +6,10 @@
 
 #include "guard/state.h"
 
+/* On such a call the compiler's own choice costs more than the cover does. */
+#define TV_IN_LINE __attribute__((always_inline)) inline
+#define TV_OUT_OF_LINE __attribute__((noinline, cold))
+
 struct tv_cover {
     tv_word *word;
     uint64_t bytes; /* 0 if there is no cover */

@@ -153,11 +153,9 @@ struct tv_gpu *tv_gpu_of_context(CUcontext context)
     return gpu;
 }
 
-struct tv_gpu *tv_gpu_of_stream(CUstream stream)
+struct tv_gpu *tv_ask_gpu_of_stream(CUstream stream)
 {
     CUcontext context;
-    if (tv_guard.device_count == 1)
-        return tv_gpu_of(0);
     if (tv_cuda.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS)
         return tv_current_gpu();
     return tv_gpu_of_context(context);

@@ -5,7 +5,7 @@
 
 struct tv_gpu *tv_gpu_of(CUdevice device);
 struct tv_gpu *tv_gpu_of_context(CUcontext context);
-struct tv_gpu *tv_gpu_of_stream(CUstream stream);
+struct tv_gpu *tv_ask_gpu_of_stream(CUstream stream);
 struct tv_gpu *tv_gpu_of_nvml(nvmlDevice_t device);
 struct tv_gpu *tv_current_gpu(void);
 
@@ -13,6 +13,12 @@ struct tv_gpu *tv_current_gpu(void);
 static inline struct tv_gpu *tv_sole_gpu(void)
 {
     return tv_guard.device_count == 1 ? tv_guard.by_device[0] : NULL;
+}
+
+static inline struct tv_gpu *tv_gpu_of_stream(CUstream stream)
+{
+    struct tv_gpu *sole = tv_sole_gpu();
+    return sole ? sole : tv_ask_gpu_of_stream(stream);
 }
 
 static inline CUcontext tv_current_context(void)

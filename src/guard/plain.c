@@ -16,8 +16,7 @@ static bool is_small(const struct tv_claim *claim)
 
 static bool cover(struct tv_claim *claim)
 {
-    return is_small(claim) && claim->kind == TV_DEVICE &&
-           tv_cover_if_ample(claim->gpu, TV_PAGE, &claim->cover);
+    return is_small(claim) && tv_cover_if_ample(claim->gpu, TV_PAGE, &claim->cover);
 }
 
 /* A small block most likely goes in a page that is charged already, but may need a new one. */
@@ -25,7 +24,7 @@ static bool admit(struct tv_claim *claim)
 {
     if (!is_small(claim))
         return tv_admit(claim);
-    return cover(claim) || tv_try_admit(claim) || tv_credit_page(claim) || tv_admit(claim);
+    return tv_try_admit(claim) || tv_credit_page(claim) || tv_admit(claim);
 }
 
 /* False if the block may not be kept; it is then freed. */
@@ -63,11 +62,12 @@ CUresult guard_mem_alloc(cuMemAlloc_v2_fn *real, CUdeviceptr *out, size_t bytes)
 {
     if (!out || !bytes)
         return real(out, bytes);
-    struct tv_claim claim = tv_claim_for(tv_sole_gpu(), TV_DEVICE, TV_API_PLAIN, bytes, TV_PAGE);
+    struct tv_gpu *sole = tv_sole_gpu();
+    struct tv_claim claim =
+        tv_claim_for(sole ? sole : tv_current_gpu(), TV_DEVICE, TV_API_PLAIN, bytes, TV_PAGE);
     if (claim.gpu && cover(&claim))
         return settle(&claim, real(out, bytes), out, bytes);
-    claim.gpu = tv_current_gpu();
-    if (!claim.gpu)
+    if (!claim.gpu || (sole && !tv_current_gpu()))
         return real(out, bytes);
     if (tv_guard.options.spill && tv_composite_spill(&claim, out))
         return CUDA_SUCCESS;
@@ -85,7 +85,7 @@ CUresult guard_mem_alloc_pitch(cuMemAllocPitch_v2_fn *real, CUdeviceptr *out, si
     if (!gpu || !out || !pitch || !bytes)
         return real(out, pitch, width, height, element);
     struct tv_claim claim = tv_claim_for(gpu, TV_DEVICE, TV_API_NONE, bytes, TV_PAGE);
-    if (!admit(&claim))
+    if (!cover(&claim) && !admit(&claim))
         return tv_refuse(&claim);
     CUresult result = real(out, pitch, width, height, element);
     return settle(&claim, result, out, result == CUDA_SUCCESS ? *pitch * height : 0);
