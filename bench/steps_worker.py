@@ -10,7 +10,6 @@ from torch.nn import functional
 # Wide enough that training is bound by the GPU, and small enough for twenty workers on one card.
 VOCABULARY, WIDTH, HEADS, LAYERS, LENGTH, BATCH = 8192, 3072, 24, 2, 1024, 4
 GRAPH_PASSES = 12  # as much reading as a model of 3 billion parameters
-WARM_UP_SYNCS = 32  # the guard reconciles at each of a process's first 16
 
 Step = Callable[[], object]
 
@@ -88,8 +87,6 @@ def main() -> None:
     # The backward pass then runs on the pinned thread.
     torch.autograd.set_multithreading_enabled(False)
     steps = make_steps(sys.argv[1:])
-    for _ in range(WARM_UP_SYNCS):
-        torch.cuda.synchronize()
     print("=", flush=True)
     for line in sys.stdin:
         name = line.strip()

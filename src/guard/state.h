@@ -146,10 +146,13 @@ static inline bool tv_ready(enum tv_library library)
            (!tv_is_second_copy() && tv_start(library));
 }
 
-/* The time to within a few milliseconds, at a tenth of the cost of tv_now. */
+/*
+ * The time in steps of about 4 ms, at a tenth of the cost of tv_now. The quick paths hold within a
+ * step, and the kernel's own may be far shorter: gVisor's is a nanosecond.
+ */
 static inline uint64_t tv_tick(void)
 {
-    return tv_clock(CLOCK_MONOTONIC_COARSE);
+    return tv_clock(CLOCK_MONOTONIC_COARSE) >> 22 << 22;
 }
 
 /* The ledger is joined and sound while the lock is held. */

@@ -12,49 +12,58 @@
 #define EAGER_LOOKS 16
 #define WSL_LOOK_PERIOD TV_SECOND
 
-static CUresult synchronised(bool releases, CUresult result)
+/* Modules load as kernels are first launched, so the first looks come close together. */
+static void look_if_due(void)
+{
+    uint64_t now = tv_tick();
+    if (now < tv_guard.next_look)
+        return;
+    uint64_t period = tv_guard.wsl ? WSL_LOOK_PERIOD : LOOK_PERIOD;
+    tv_guard.next_look = now + (++tv_guard.looks < EAGER_LOOKS && !tv_guard.wsl ? 0 : period);
+    struct tv_gpu *gpu = tv_current_gpu();
+    if (gpu)
+        tv_refresh(gpu, false);
+}
+
+/* A kernel takes its memory at launch, so we look while it runs, in time that is spent waiting. */
+static bool begin_wait(void)
+{
+    look_if_due();
+    return tv_release_begin(false);
+}
+
+static CUresult end_wait(bool releases, CUresult result)
 {
     tv_release_end(releases);
     if (result == CUDA_ERROR_ILLEGAL_ADDRESS && tv_guard.options.shrink_context)
         TV_ONCE(tv_warn(TV_CAUSE_UNATTRIBUTED,
                         "a kernel faulted. If it is recursive, --shrink-context took away its "
                         "stack: run without that option, or set cudaLimitStackSize."));
-    if (result != CUDA_SUCCESS)
-        return result;
-    uint64_t now = tv_tick();
-    if (now < tv_guard.next_look)
-        return result;
-    /* Modules load as kernels are first launched, so the first looks come close together. */
-    uint64_t period = tv_guard.wsl ? WSL_LOOK_PERIOD : LOOK_PERIOD;
-    tv_guard.next_look = now + (++tv_guard.looks < EAGER_LOOKS && !tv_guard.wsl ? 0 : period);
-    struct tv_gpu *gpu = tv_current_gpu();
-    if (gpu)
-        tv_refresh(gpu, false);
     return result;
 }
 
 CUresult guard_context_sync(cuCtxSynchronize_fn *real)
 {
-    bool releases = tv_release_begin(false);
-    return synchronised(releases, real());
+    bool releases = begin_wait();
+    return end_wait(releases, real());
 }
 
 CUresult guard_context_sync_v2(cuCtxSynchronize_v2_fn *real, CUcontext context)
 {
-    bool releases = tv_release_begin(false);
-    return synchronised(releases, real(context));
+    bool releases = begin_wait();
+    return end_wait(releases, real(context));
 }
 
 CUresult guard_event_sync(cuEventSynchronize_fn *real, CUevent event)
 {
-    bool releases = tv_release_begin(false);
-    return synchronised(releases, real(event));
+    bool releases = begin_wait();
+    return end_wait(releases, real(event));
 }
 
 CUresult guard_stream_sync(cuStreamSynchronize_fn *real, CUstream stream)
 {
-    bool releases = tv_release_begin(false);
-    return synchronised(releases, real(stream));
+    bool releases = begin_wait();
+    return end_wait(releases, real(stream));
 }
 
 static CUresult began(CUresult result)

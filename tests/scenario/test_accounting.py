@@ -1,17 +1,20 @@
 """The ledger's figure for a process is what the simulated driver says it truly holds."""
 
 import random
+import signal
 import struct
 import time
 from ctypes import c_uint64
 
 import pytest
-from support import GIB, KIB, MIB
+from support import GIB, KIB, LIBRARY, MIB
 from support.guard import (
+    INTERPOSE,
     allocating_graph,
     array_shape,
     budget,
     charged,
+    has_stopped,
     idle_pool,
     keep_freed_memory,
     new_pool,
@@ -54,6 +57,11 @@ KINDS = {
         "cuMemFreeAsync",
     ),
     "vmm": (lambda c, size: c.create(size // (2 * MIB) * 2 * MIB), "cuMemRelease"),
+}
+WAITS = {
+    "cuCtxSynchronize": lambda c: [],
+    "cuStreamSynchronize": lambda c: [0],
+    "cuEventSynchronize": lambda c: [c.get("cuEventCreate", 0)],
 }
 
 
@@ -116,6 +124,30 @@ def test_after_the_first_16_synchronisations_the_driver_is_asked_four_times_a_se
     assert client.repeat(5000, "cuCtxSynchronize") == 5000
     later_looks = gpus.calls("cuMemGetInfo") - at_start - 16
     assert 0 <= later_looks <= 1 + 4 * (time.monotonic() - began)
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_the_guard_looks_before_a_wait_while_the_gpu_still_has_work(gpus, wait):
+    client = gpus.preloaded(limit="4G")
+    arguments = WAITS[wait](client)
+    client.launch(client.kernel(code=300 * MIB))
+    time.sleep(0.06)  # NVML is asked at most every 50 ms
+    truth = gpus.used()
+    assert charged(client) < truth
+    gpus.fail(wait, signal=signal.SIGSTOP)
+    client.send(wait, *arguments)
+    eventually(lambda: has_stopped(client))
+    assert charged(client) == truth
+
+
+@pytest.mark.parametrize("clock", ["", INTERPOSE / "libfine_clock.so"], ids=["coarse", "fine"])
+def test_a_pool_is_asked_its_size_once_in_4_ms_however_fine_the_clock(gpus, clock):
+    client = gpus.preloaded(env={"LD_PRELOAD": f"{LIBRARY} {clock}"})
+    client.alloc_async(512)
+    at_start, began = gpus.calls("cuMemPoolGetAttribute"), time.monotonic()
+    assert client.repeat(2000, "cuMemAllocAsync", c_uint64(), 512, 0) == 2000
+    ticks = 3 + (time.monotonic() - began) / 0.004
+    assert gpus.calls("cuMemPoolGetAttribute") - at_start <= 3 * ticks
 
 
 def test_threads_leave_nothing_behind(gpus):
