@@ -1,10 +1,12 @@
-"""Uses a pool, then small blocks. Under `--limit 8G`, it first leaves itself little room."""
+"""Usage: brim.py WHAT. Under `--limit 8G`, it leaves itself little room before it uses WHAT."""
 
 import contextlib
 import random
+import sys
+from functools import partial
 
 from cuda.bindings import driver as cu
-from facts import GIB, MIB, tell
+from facts import GIB, MIB, failure, tell
 
 from driver import DriverError, call, free_bytes, open_context
 
@@ -14,8 +16,15 @@ ATTRIBUTE = cu.CUmemPool_attribute
 
 def leave(room):
     call(cu.cuCtxSynchronize)
-    if free_bytes() < 8 * GIB:
-        call(cu.cuMemAlloc, free_bytes() // (2 * MIB) * 2 * MIB - room)
+    if free_bytes() >= 8 * GIB:
+        return 0
+    return call(cu.cuMemAlloc, free_bytes() // (2 * MIB) * 2 * MIB - room)
+
+
+def keep_freed_memory(pool):
+    threshold = ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(2**64 - 1))
+    return pool
 
 
 def change_streams(first, second):
@@ -43,22 +52,19 @@ def random_traffic(dice, streams):
 
 
 def use_pool():
-    pool = call(cu.cuDeviceGetDefaultMemPool, 0)
-    threshold = ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(2**64 - 1))
+    pool = keep_freed_memory(call(cu.cuDeviceGetDefaultMemPool, 0))
     streams = [call(cu.cuStreamCreate, 1) for _ in range(2)]
     leave(ROOM)
     change_streams(*streams)
     random_traffic(random.Random(1), streams)
     peak = call(cu.cuMemPoolGetAttribute, pool, ATTRIBUTE.CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)
     tell(pool_peak=int(peak))
-    call(cu.cuCtxSynchronize)
-    call(cu.cuMemPoolTrimTo, pool, 0)
 
 
-def use_small_blocks(dice):
+def use_small_blocks():
     """Tells how many pages the blocks were ever in, and how full they got."""
     leave(8 * MIB)
+    dice = random.Random(2)
     live, most_pages, most_bytes = [], 0, 0
     for _ in range(1500):
         if live and dice.random() < 0.4:
@@ -72,6 +78,53 @@ def use_small_blocks(dice):
     tell(most_pages=most_pages, most_bytes=most_bytes)
 
 
-open_context()
-use_pool()
-use_small_blocks(random.Random(2))
+def allocating_graph(size, stream):
+    call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    block = call(cu.cuMemAllocAsync, size, stream)
+    call(cu.cuMemsetD8Async, block, 1, size, stream)
+    call(cu.cuMemFreeAsync, block, stream)
+    return call(cu.cuGraphInstantiate, call(cu.cuStreamEndCapture, stream), 0)
+
+
+def use_graphs():
+    """Any two of the graphs are larger than the room, and so is the fourth alone."""
+    stream = call(cu.cuStreamCreate, 1)
+    graphs = [allocating_graph(eighths * ROOM // 8, stream) for eighths in (5, 5, 6, 9, 4)]
+    leave(ROOM)
+    tell(errors=[failure(partial(call, cu.cuGraphLaunch, each, stream)) for each in graphs * 2])
+    call(cu.cuStreamSynchronize, stream)
+    peak = cu.CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH
+    tell(graph_peak=int(call(cu.cuDeviceGetGraphMemAttribute, 0, peak)))
+
+
+def use_contexts():
+    """The driver numbers its contexts in turn, so a later one tells how many were made between."""
+    filler = leave(300 * MIB)
+    tell(error=failure(lambda: call(cu.cuCtxDestroy, call(cu.cuCtxCreate, None, 0, 0))))
+    call(cu.cuMemFree, filler)
+    first, later = (
+        call(cu.cuCtxGetId, each) for each in (context, call(cu.cuCtxCreate, None, 0, 0))
+    )
+    tell(made_between=later - first - 1)
+
+
+def use_host_pool():
+    """For `--pinned-limit 1G`, which holds either the pool's block or the pinned one."""
+    size = 768 * MIB
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST_NUMA
+    error, pool = cu.cuMemPoolCreate(properties)
+    tell(pool=error.name)
+    if error:
+        return
+    stream = call(cu.cuStreamCreate, 1)
+    take = partial(call, cu.cuMemAllocFromPoolAsync, size, keep_freed_memory(pool), stream)
+    call(cu.cuMemFreeAsync, take(), stream)
+    call(cu.cuMemHostAlloc, size, 0)
+    kept = call(cu.cuMemPoolGetAttribute, pool, ATTRIBUTE.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)
+    tell(kept=int(kept), error=failure(take))
+
+
+context = open_context()
+globals()[f"use_{sys.argv[1]}"]()
