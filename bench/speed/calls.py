@@ -14,8 +14,8 @@ from .table import Row
 from .team import CORES, Team
 
 START_SECONDS = 15
-# The rows whose targets are finer than the differences between processes.
-FINE = {"launch", "first-call"}
+# The rows whose room under their targets is less than the differences between processes.
+FINE = {"launch", "async", "alloc-threads", "first-call"}
 
 
 class Call(NamedTuple):

@@ -13,7 +13,8 @@ from .team import Round, Team
 MOST_TEAMS = 4
 WORKER_BYTES = 3 << 30
 START_SECONDS = 120
-TEAM_SECONDS = 1  # for each row: a fresh team tells more than further rounds do
+# Beyond these, a fresh team tells more than further rounds do.
+TEAM_SECONDS = {"train": 2, "decode": 1.25, "decode-graph": 0.5}
 ROUNDS = {"train": 1, "decode": 8, "decode-graph": 1}
 
 
@@ -37,7 +38,7 @@ def measure_wave(wanted: Mapping[str, Row], arms: Sequence[Arm], count: int) -> 
             team.gather(START_SECONDS, "start")
         for key, team in itertools.product(keys, teams):
             rounds: list[Round] = []
-            deadline = time.monotonic() + TEAM_SECONDS
+            deadline = time.monotonic() + TEAM_SECONDS[key]
             while team.workers and time.monotonic() < deadline:
                 rounds += team.take_turns(key, ROUNDS[key])
             wanted[key].record(rounds)
