@@ -8,7 +8,14 @@ from functools import partial
 from cuda.bindings import driver as cu
 from facts import GIB, MIB, failure, tell
 
-from driver import DriverError, call, free_bytes, open_context
+from driver import (
+    DriverError,
+    call,
+    capture_allocation,
+    free_bytes,
+    keep_freed_memory,
+    open_context,
+)
 
 ROOM = 2 * GIB
 ATTRIBUTE = cu.CUmemPool_attribute
@@ -19,12 +26,6 @@ def leave(room):
     if free_bytes() >= 8 * GIB:
         return 0
     return call(cu.cuMemAlloc, free_bytes() // (2 * MIB) * 2 * MIB - room)
-
-
-def keep_freed_memory(pool):
-    threshold = ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(2**64 - 1))
-    return pool
 
 
 def change_streams(first, second):
@@ -78,18 +79,11 @@ def use_small_blocks():
     tell(most_pages=most_pages, most_bytes=most_bytes)
 
 
-def allocating_graph(size, stream):
-    call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
-    block = call(cu.cuMemAllocAsync, size, stream)
-    call(cu.cuMemsetD8Async, block, 1, size, stream)
-    call(cu.cuMemFreeAsync, block, stream)
-    return call(cu.cuGraphInstantiate, call(cu.cuStreamEndCapture, stream), 0)
-
-
 def use_graphs():
     """Any two of the graphs are larger than the room, and so is the fourth alone."""
     stream = call(cu.cuStreamCreate, 1)
-    graphs = [allocating_graph(eighths * ROOM // 8, stream) for eighths in (5, 5, 6, 9, 4)]
+    captured = [capture_allocation(eighths * ROOM // 8, stream) for eighths in (5, 5, 6, 9, 4)]
+    graphs = [call(cu.cuGraphInstantiate, each, 0) for each in captured]
     leave(ROOM)
     tell(errors=[failure(partial(call, cu.cuGraphLaunch, each, stream)) for each in graphs * 2])
     call(cu.cuStreamSynchronize, stream)
@@ -102,10 +96,8 @@ def use_contexts():
     filler = leave(300 * MIB)
     tell(error=failure(lambda: call(cu.cuCtxDestroy, call(cu.cuCtxCreate, None, 0, 0))))
     call(cu.cuMemFree, filler)
-    first, later = (
-        call(cu.cuCtxGetId, each) for each in (context, call(cu.cuCtxCreate, None, 0, 0))
-    )
-    tell(made_between=later - first - 1)
+    later = call(cu.cuCtxCreate, None, 0, 0)
+    tell(made_between=call(cu.cuCtxGetId, later) - call(cu.cuCtxGetId, context) - 1)
 
 
 def use_host_pool():

@@ -23,3 +23,18 @@ def open_context():
 
 def free_bytes():
     return call(cu.cuMemGetInfo)[0]
+
+
+def keep_freed_memory(pool):
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(2**64 - 1))
+    return pool
+
+
+def capture_allocation(size, stream):
+    """A graph that allocates a block, fills it and frees it."""
+    call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    block = call(cu.cuMemAllocAsync, size, stream)
+    call(cu.cuMemsetD8Async, block, 1, size, stream)
+    call(cu.cuMemFreeAsync, block, stream)
+    return call(cu.cuStreamEndCapture, stream)

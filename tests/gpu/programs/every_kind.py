@@ -3,7 +3,7 @@
 import truevram
 from facts import GUARDED, MIB, checkpoint, tell
 
-from driver import call, cu, open_context
+from driver import call, capture_allocation, cu, keep_freed_memory, open_context
 
 SIZE = 128 * MIB
 DEVICE = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -28,9 +28,7 @@ def array():
 
 
 def pool():
-    default = call(cu.cuDeviceGetDefaultMemPool, 0)
-    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    call(cu.cuMemPoolSetAttribute, default, threshold, cu.cuuint64_t(2**64 - 1))
+    default = keep_freed_memory(call(cu.cuDeviceGetDefaultMemPool, 0))
     block = call(cu.cuMemAllocAsync, SIZE, stream)
     checkpoint("pool in use")
     call(cu.cuMemFreeAsync, block, stream)
@@ -40,11 +38,7 @@ def pool():
 
 
 def graph():
-    call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
-    block = call(cu.cuMemAllocAsync, SIZE, stream)
-    call(cu.cuMemsetD8Async, block, 1, SIZE, stream)
-    call(cu.cuMemFreeAsync, block, stream)
-    captured = call(cu.cuStreamEndCapture, stream)
+    captured = capture_allocation(SIZE, stream)
     runnable = call(cu.cuGraphInstantiate, captured, 0)
     call(cu.cuGraphLaunch, runnable, stream)
     call(cu.cuStreamSynchronize, stream)
