@@ -40,6 +40,17 @@ def test_a_context_that_cannot_fit_is_never_made(gpu):
     assert limited.peak_bytes <= 8 * GIB
 
 
+def test_a_first_context_that_turns_out_too_large_is_destroyed_again(gpu):
+    need("cuda")
+    (bare,) = gpu.run(python("first_context.py"), BARE)
+    assert (bare["error"], bare["active"]) == (None, 1)
+    if not bare["held"]:
+        pytest.skip("NVML does not list this process")
+    (limited,) = gpu.run(python("first_context.py"), f"--limit {bare['held'] // MIB - 16}M")
+    assert (limited["error"], limited["active"], limited["held"]) == (OUT_OF_MEMORY, 0, None)
+    assert f"refused {bare['held'] / MIB:.2f} MiB" in limited.messages[0]
+
+
 def test_a_pool_on_the_host_is_trimmed_and_capped_at_the_pinned_limit(gpu):
     bare, limited = use(gpu, "host_pool", "--pinned-limit 1G")
     if bare["pool"] != "CUDA_SUCCESS":
