@@ -100,11 +100,11 @@ static void review_leader(struct tv_heat *chunk, double usual_rate, double secon
     }
 }
 
-void tv_heat_age(struct tv_heat_map *map, double seconds, uint64_t launches, double one_in)
+void tv_heat_age(struct tv_heat_map *map, double seconds, double launches, double one_in)
 {
     double kept = SHORT_MEMORY / (SHORT_MEMORY + seconds);
     double long_kept = LONG_MEMORY / (LONG_MEMORY + seconds);
-    map->launches = (map->launches + (double)launches) * kept;
+    map->launches = (map->launches + launches) * kept;
     map->seconds = (map->seconds + seconds) * kept;
     for (size_t i = 0; i < map->count; i++) {
         struct tv_evidence *evidence = &map->chunks[i].evidence;

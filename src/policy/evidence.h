@@ -15,7 +15,7 @@ void tv_heat_look(struct tv_heat *chunk, uint64_t digest, bool has_bits);
 bool tv_heat_is_unsure(const struct tv_heat *chunk);
 
 /* The job has worked for that long, and one launch in `one_in` was sampled. */
-void tv_heat_age(struct tv_heat_map *map, double seconds, uint64_t launches, double one_in);
+void tv_heat_age(struct tv_heat_map *map, double seconds, double launches, double one_in);
 
 /* References a second to the chunk's busiest address. */
 double tv_own_rate(const struct tv_heat *chunk);

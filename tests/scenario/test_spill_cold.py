@@ -217,6 +217,27 @@ def test_a_tower_that_comes_into_use_comes_back(stage, graph):
     assert model.is_whole()
 
 
+def test_a_settled_job_of_many_launches_is_sampled_less_and_still_adapts(stage):
+    model = stage("--spill-cold", "1G", graph=False)
+    tower = model.add(EMBEDDING, "convolution", launches=0)
+    decoder = [model.add(LAYER, "gemm") for _ in range(LAYERS)]
+    model.add(MIB, "norm", reads=0, launches=200)
+
+    def arguments_read():
+        return sum(model.gpus.calls(f"cu{kind}GetParamInfo") for kind in ("Func", "Kernel"))
+
+    assert model.run(15) < 3
+    before, moved = arguments_read(), moves(model)
+    model.run(10)
+    samples_a_second = (arguments_read() - before) / 3 / 10
+    assert 200 < samples_a_second < 1000 and moves(model) == moved, model.log()
+    model.change(tower, launches=1)
+    for layer in decoder[:3]:
+        model.change(layer, launches=0)
+    assert model.step() > 10
+    assert model.run(30) < 3, model.log()
+
+
 def test_a_cache_that_fills_comes_back(stage):
     model = stage("--spill-cold", "1G")
     cache = model.add(EMBEDDING, "attention", blank=True, reads=0)

@@ -127,13 +127,17 @@ static void replan_and_move(const struct tv_pause *pause)
     note_result(pause->gpu, tv_carry_out(pause));
 }
 
+static bool is_surely_settled(const struct state *state)
+{
+    return state->search.is_settled && worked > state->busy_at + SURELY_SETTLED;
+}
+
 static void tell(const struct tv_gpu *gpu, const struct state *state)
 {
-    bool is_settled = state->search.is_settled && worked > state->busy_at + SURELY_SETTLED;
     tv_watch_lock();
     struct tv_toll toll = tv_heat_toll(tv_watch_map(gpu));
     tv_watch_unlock();
-    tv_note_toll(gpu, toll, is_settled || worked > state->began_at + TELL_BY);
+    tv_note_toll(gpu, toll, is_surely_settled(state) || worked > state->began_at + TELL_BY);
 }
 
 static void rest(const struct tv_gpu *gpu, struct state *state)
@@ -205,6 +209,17 @@ static enum tv_step step_on(const struct tv_gpu *gpu)
     return step;
 }
 
+static enum tv_watching watching_needed(void)
+{
+    enum tv_watching watching = TV_WATCH_NOTHING;
+    for (const struct state *state = states; state < states + TV_MAX_GPUS; state++) {
+        if (state->has_begun && !is_surely_settled(state))
+            return TV_WATCH_CLOSELY;
+        watching = state->has_begun ? TV_WATCH_LIGHTLY : watching;
+    }
+    return watching;
+}
+
 uint64_t tv_search_go_on(void)
 {
     static int turn;
@@ -216,11 +231,8 @@ uint64_t tv_search_go_on(void)
         enum tv_step step = gpu && gpu->device >= 0 ? step_on(gpu) : TV_STEP_REST;
         is_busy |= step == TV_STEP_MOVE || step == TV_STEP_FETCH;
     }
-    bool is_on = false;
-    for (int i = 0; i < TV_MAX_GPUS; i++)
-        is_on |= states[i].has_begun;
     tv_watch_lock();
-    tv_watch_switch(is_on);
+    tv_watch_set(watching_needed());
     tv_watch_unlock();
     last_call = tv_now();
     return is_busy ? BUSY_PERIOD : PERIOD;

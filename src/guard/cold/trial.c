@@ -9,9 +9,10 @@
 #include "guard/cold/watch.h"
 
 #define STEPS 4
+#define FEWEST_LAPS 4
 #define SHORTEST_WINDOW 0.12 /* seconds: short steps vary more, and more of them cost little */
 #define LONGEST_WINDOW (1500 * TV_MILLISECOND)
-#define SAMPLE_SECONDS 2e-6
+#define SAMPLE_SECONDS 4e-6
 #define LAP_SECONDS 12e-6
 #define REFUSAL_SECONDS 1.0 /* charged where the host gives no memory, so that the search ends */
 #define SLOW_CHECKS 2
@@ -45,7 +46,8 @@ static void open_window(void)
 {
     trial.opened = tv_now();
     trial.closed = 0;
-    tv_window_open(trial.window, trial.launches);
+    /* Every launch in a window is read, so a check must not wait for what may be idle. */
+    tv_window_open(trial.window, trial.launches, trial.stage == CHECK ? 0 : FEWEST_LAPS);
 }
 
 /*

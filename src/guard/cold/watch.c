@@ -11,7 +11,7 @@
 
 /* Reading a launch's arguments takes a few microseconds. */
 #define SAMPLES_A_SECOND 2000
-#define FEWEST_LAPS 4
+#define MOST_THINNING 4
 
 static pthread_mutex_t lock = TV_MUTEX;
 static struct tv_heat_map maps[TV_MAX_GPUS];
@@ -19,11 +19,13 @@ static struct tv_heat_map maps[TV_MAX_GPUS];
 static struct {
     atomic_bool is_on;
     atomic_uint one_in;
+    /* Samples are this many times rarer, and the maps age as much slower, so rates stay as sure. */
+    atomic_uint thinning;
     _Atomic enum tv_window window;
     atomic_bool is_full;
     uint64_t launches_left; /* of the window */
-    uint64_t counted;       /* its launches that tell something */
-    uint64_t launches;      /* since the maps last aged */
+    unsigned laps_left;     /* of its launches that tell something */
+    double launches;        /* since the maps last aged */
 } watch;
 
 void tv_watch_lock(void)
@@ -66,7 +68,7 @@ static void note_stake(struct tv_lap *lap, const struct tv_heat *chunk, CUdevice
 }
 
 static void note_kernel(const struct tv_launch *launch, const struct tv_addresses *found,
-                        unsigned weight, struct tv_lap *lap)
+                        double weight, struct tv_lap *lap)
 {
     for (size_t i = 0; i < TV_COUNT(launch->grid); i++)
         lap->key = tv_mix(lap->key, launch->grid[i]);
@@ -100,12 +102,12 @@ static bool is_to_be_timed(const struct tv_lap *lap)
         return false;
     if (watch.launches_left) {
         watch.launches_left--;
-    } else if (watch.counted >= FEWEST_LAPS) {
+    } else if (!watch.laps_left) {
         fill_window();
         return false;
     }
     bool counts = (lap->exposure > 0) != (watch.window == TV_TIME_OTHERS);
-    watch.counted += counts;
+    watch.laps_left -= counts && watch.laps_left;
     return counts || watch.window == TV_TIME_ALL;
 }
 
@@ -113,9 +115,11 @@ void tv_watch_launch(const struct tv_launch *launch, struct tv_lap *lap)
 {
     if (!atomic_load_explicit(&watch.is_on, memory_order_relaxed))
         return;
-    unsigned weight = launch->is_graph || watch.window ? 1 : watch.one_in;
-    if (!is_drawn(weight))
+    unsigned thinning = watch.thinning;
+    unsigned one_in = launch->is_graph || watch.window ? 1 : watch.one_in * thinning;
+    if (!is_drawn(one_in))
         return;
+    double weight = (double)one_in / thinning;
     struct tv_addresses found;
     tv_addresses_of(launch, &found);
     *lap = (struct tv_lap){.stream = launch->stream, .key = tv_mix(0, (uintptr_t)launch->kernel)};
@@ -164,19 +168,21 @@ void tv_watch_context_ended(CUcontext context)
     tv_watch_unlock();
 }
 
-void tv_watch_switch(bool is_on)
+void tv_watch_set(enum tv_watching watching)
 {
     watch.one_in = watch.one_in ? watch.one_in : 1;
-    watch.is_on = is_on;
+    watch.thinning =
+        watching == TV_WATCH_LIGHTLY ? (unsigned)tv_min(watch.one_in, MOST_THINNING) : 1;
+    watch.is_on = watching != TV_WATCH_NOTHING;
 }
 
-static void count_graph(struct tv_graph_uses *graph)
+static void count_graph(struct tv_graph_uses *graph, double share)
 {
     for (size_t i = 0; graph->launches && i < graph->count; i++) {
         struct tv_use use = graph->uses[i];
         struct tv_heat *chunk = chunk_at(use.address);
         if (chunk)
-            tv_heat_refer(chunk, use.address, use.kernel, (double)graph->launches);
+            tv_heat_refer(chunk, use.address, use.kernel, share * (double)graph->launches);
     }
     graph->launches = 0;
 }
@@ -184,26 +190,27 @@ static void count_graph(struct tv_graph_uses *graph)
 void tv_watch_age(double seconds)
 {
     size_t slot = 0;
+    double share = watch.is_on ? 1.0 / watch.thinning : 1;
     for (struct tv_graph_uses *graph; (graph = tv_graph_uses_next(&slot));)
-        count_graph(graph);
+        count_graph(graph, share);
     for (int i = 0; i < TV_MAX_GPUS; i++)
-        tv_heat_age(&maps[i], seconds, watch.launches, watch.one_in);
+        tv_heat_age(&maps[i], share * seconds, watch.launches, watch.one_in);
     watch.launches = 0;
     if (maps[0].seconds > 0)
         watch.one_in = 1 + (unsigned)(maps[0].launches / maps[0].seconds / SAMPLES_A_SECOND);
 }
 
-void tv_window_open(enum tv_window window, uint64_t launches)
+void tv_window_open(enum tv_window window, uint64_t launches, unsigned laps)
 {
     watch.launches_left = launches;
-    watch.counted = 0;
+    watch.laps_left = laps;
     watch.is_full = false;
     watch.window = window;
 }
 
 void tv_window_close(void)
 {
-    tv_window_open(TV_NO_WINDOW, 0);
+    tv_window_open(TV_NO_WINDOW, 0, 0);
 }
 
 bool tv_window_is_full(void)

@@ -24,7 +24,14 @@ void tv_watch_lock(void);
 void tv_watch_unlock(void);
 
 struct tv_heat_map *tv_watch_map(const struct tv_gpu *gpu);
-void tv_watch_switch(bool is_on);
+
+enum tv_watching {
+    TV_WATCH_NOTHING,
+    TV_WATCH_LIGHTLY, /* where launches are many, at less cost and slower to see a change */
+    TV_WATCH_CLOSELY
+};
+
+void tv_watch_set(enum tv_watching watching);
 
 /* Brings the maps up to date, after that many seconds of work. */
 void tv_watch_age(double seconds);
@@ -36,8 +43,8 @@ enum tv_window {
     TV_TIME_OTHERS
 };
 
-/* It is full after that many launches, if enough of them were timed. */
-void tv_window_open(enum tv_window window, uint64_t launches);
+/* It is full after that many launches, if `laps` of them were timed. */
+void tv_window_open(enum tv_window window, uint64_t launches, unsigned laps);
 
 /* Stops the timing. The laps stay until they are collected. */
 void tv_window_close(void);
