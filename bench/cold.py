@@ -60,6 +60,7 @@ class Row:
     offload: dict[str, Any] | None = None
     must_beat_offload: bool = False
     timed: float = 5  # seconds
+    turn: float = TURN_SECONDS  # at least one step
 
 
 def within(most: float | None) -> Callable[[Result], Figure]:
@@ -83,7 +84,6 @@ def vllm(model: str, cache: float, prompts: int = 1, length: int = 1) -> dict[st
 
 
 ROWS = {
-    "transformers-14b": Row("transformers", 27.0, 2, within(1.02), timed=20),
     "jax-14b": Row("jax", 27.1, 2, within(1.02), {"pool": int(27.7 * GIB)}),
     "pipeline": Row(
         "pipeline",
@@ -131,6 +131,8 @@ ROWS = {
         {"model": "15b-moe-noise.gguf"},
         {"flags": "--n-gpu-layers 99 --n-cpu-moe 8"},
     ),
+    # It is bound by the CPU, whose speed drifts. So it comes last, when no other row is importing.
+    "transformers-14b": Row("transformers", 27.0, 2, within(1.02), timed=45, turn=0),
 }
 
 
@@ -206,7 +208,7 @@ def load(workers: dict[str, Worker], result: Result) -> dict[str, Worker]:
     return loaded
 
 
-def measure(workers: dict[str, Worker], log: Path, seconds: float, result: Result) -> None:
+def measure(workers: dict[str, Worker], log: Path, row: Row, result: Result) -> None:
     for arm in (SPILL, OFFLOAD):
         if arm in workers:
             measure_roughly(workers[arm], result)
@@ -218,9 +220,11 @@ def measure(workers: dict[str, Worker], log: Path, seconds: float, result: Resul
     if COLD in close:
         result.settled = settle(close[COLD], log)
     turns: list[dict[str, list[float]]] = []
-    end = time.monotonic() + seconds
+    end = time.monotonic() + row.timed
     while close and time.monotonic() < end:
-        turns.append({arm: ask(worker, f"work {TURN_SECONDS}") for arm, worker in close.items()})
+        turns.append({arm: ask(worker, f"work {row.turn}") for arm, worker in close.items()})
+    with log.with_suffix(".turns").open("a") as file:
+        file.writelines(json.dumps(turn) + "\n" for turn in turns)
     if len(close) == 2:
         ratios = [turn[COLD][0] / turn[COLD][1] / (turn[BARE][0] / turn[BARE][1]) for turn in turns]
         result.doubt = two_standard_errors(ratios)
@@ -249,7 +253,7 @@ def run(name: str, workers: dict[str, Worker], folder: Path, result: Result) -> 
     for first in range(0, len(workers), together):
         present = dict(list(workers.items())[first : first + together])
         try:
-            measure(load(present, result), folder / f"{name}.log", row.timed, result)
+            measure(load(present, result), folder / f"{name}.log", row, result)
             if BARE in present:
                 result.over = use_of(present[BARE], present) - row.limit
         finally:
@@ -281,7 +285,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--alone", action="store_true", help="leave out --spill and own offload")
-    parser.add_argument("--logs", type=Path, help="keep the guard's logs in this folder")
+    parser.add_argument(
+        "--logs", type=Path, help="keep the guard's logs and each turn's time there"
+    )
     parser.add_argument("--json", type=Path, help="write the figures there")
     arguments = parser.parse_args()
     if not (card := open_card()):
