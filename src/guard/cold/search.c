@@ -15,16 +15,18 @@
 
 #define BUSY_PERIOD (20 * TV_MILLISECOND)
 #define PERIOD (250 * TV_MILLISECOND)
+#define SETTLED_PERIOD TV_SECOND
 #define GROWTH (256 * TV_MIB)
 
 /* In seconds of work. */
-#define LONGEST_GAP 1.0 /* between launches; more than that is idleness */
+#define LONGEST_GAP 0.75 /* past the period; more than that is idleness */
 #define EAGER_LOOKS 0.4
 #define SETTLED_LOOKS 4.0
 #define EAGER_SHARE 0.05
 #define LOOKS_SHARE 0.002
 #define AFTER_FAILURE 2.0
 #define SURELY_SETTLED 2.0
+#define LONG_SETTLED 5.0 /* the rates now date from after the last move */
 #define TELL_BY 30.0
 
 static struct state {
@@ -42,11 +44,12 @@ static struct state {
 
 static double worked;
 static uint64_t last_call;
+static uint64_t period;
 
 static void age(void)
 {
     double seconds = last_call ? (double)(tv_now() - last_call) / 1e9 : 0;
-    seconds = seconds < LONGEST_GAP ? seconds : LONGEST_GAP;
+    seconds = tv_smaller(seconds, (double)period / 1e9 + LONGEST_GAP);
     worked += seconds;
     for (int i = 0; i < TV_MAX_GPUS; i++)
         tv_search_age(&states[i].search, seconds);
@@ -127,9 +130,9 @@ static void replan_and_move(const struct tv_pause *pause)
     note_result(pause->gpu, tv_carry_out(pause));
 }
 
-static bool is_surely_settled(const struct state *state)
+static bool is_settled_for(const struct state *state, double seconds)
 {
-    return state->search.is_settled && worked > state->busy_at + SURELY_SETTLED;
+    return state->search.is_settled && worked > state->busy_at + seconds;
 }
 
 static void tell(const struct tv_gpu *gpu, const struct state *state)
@@ -137,7 +140,8 @@ static void tell(const struct tv_gpu *gpu, const struct state *state)
     tv_watch_lock();
     struct tv_toll toll = tv_heat_toll(tv_watch_map(gpu));
     tv_watch_unlock();
-    tv_note_toll(gpu, toll, is_surely_settled(state) || worked > state->began_at + TELL_BY);
+    tv_note_toll(gpu, toll,
+                 is_settled_for(state, SURELY_SETTLED) || worked > state->began_at + TELL_BY);
 }
 
 static void rest(const struct tv_gpu *gpu, struct state *state)
@@ -213,7 +217,7 @@ static enum tv_watching watching_needed(void)
 {
     enum tv_watching watching = TV_WATCH_NOTHING;
     for (const struct state *state = states; state < states + TV_MAX_GPUS; state++) {
-        if (state->has_begun && !is_surely_settled(state))
+        if (state->has_begun && !is_settled_for(state, LONG_SETTLED))
             return TV_WATCH_CLOSELY;
         watching = state->has_begun ? TV_WATCH_LIGHTLY : watching;
     }
@@ -231,11 +235,13 @@ uint64_t tv_search_go_on(void)
         enum tv_step step = gpu && gpu->device >= 0 ? step_on(gpu) : TV_STEP_REST;
         is_busy |= step == TV_STEP_MOVE || step == TV_STEP_FETCH;
     }
+    enum tv_watching watching = watching_needed();
     tv_watch_lock();
-    tv_watch_set(watching_needed());
+    tv_watch_set(watching);
     tv_watch_unlock();
     last_call = tv_now();
-    return is_busy ? BUSY_PERIOD : PERIOD;
+    period = is_busy ? BUSY_PERIOD : watching == TV_WATCH_LIGHTLY ? SETTLED_PERIOD : PERIOD;
+    return period;
 }
 
 static void evict(const struct tv_pause *pause)

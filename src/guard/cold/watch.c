@@ -11,7 +11,9 @@
 
 /* Reading a launch's arguments takes a few microseconds. */
 #define SAMPLES_A_SECOND 2000
+#define LIGHT_SAMPLES_A_SECOND 100
 #define MOST_THINNING 4
+#define LONGEST_STRIDE 8
 
 static pthread_mutex_t lock = TV_MUTEX;
 static struct tv_heat_map maps[TV_MAX_GPUS];
@@ -21,12 +23,15 @@ static struct {
     atomic_uint one_in;
     /* Samples are this many times rarer, and the maps age as much slower, so rates stay as sure. */
     atomic_uint thinning;
+    atomic_uint stride; /* on average, one launch in so many comes here at all */
     _Atomic enum tv_window window;
     atomic_bool is_full;
     uint64_t launches_left; /* of the window */
     unsigned laps_left;     /* of its launches that tell something */
     double launches;        /* since the maps last aged */
 } watch;
+
+static TV_THREAD_LOCAL unsigned to_skip;
 
 void tv_watch_lock(void)
 {
@@ -52,11 +57,11 @@ static struct tv_heat *chunk_at(CUdeviceptr address)
 }
 
 /* By chance, since a fixed stride would keep step with the model's layers. */
-static bool is_drawn(unsigned one_in)
+static unsigned draw_below(unsigned bound)
 {
     static TV_THREAD_LOCAL uint64_t dice;
     dice = dice * UINT64_C(6364136223846793005) + 1;
-    return (dice >> 32) * one_in >> 32 == 0;
+    return (unsigned)((dice >> 32) * bound >> 32);
 }
 
 static void note_stake(struct tv_lap *lap, const struct tv_heat *chunk, CUdeviceptr address)
@@ -111,13 +116,30 @@ static bool is_to_be_timed(const struct tv_lap *lap)
     return counts || watch.window == TV_TIME_ALL;
 }
 
+bool tv_watch_skips_launch(void)
+{
+    if (!to_skip)
+        return false;
+    to_skip--;
+    return true;
+}
+
+/* Returns how many launches this one stands for, or 0 if it is not in the sample. */
+static unsigned draw_kernel(unsigned thinning)
+{
+    unsigned stride = watch.stride;
+    unsigned one_in = watch.one_in * thinning;
+    to_skip = draw_below(2 * stride - 1);
+    return draw_below(one_in) < stride ? one_in : 0;
+}
+
 void tv_watch_launch(const struct tv_launch *launch, struct tv_lap *lap)
 {
     if (!atomic_load_explicit(&watch.is_on, memory_order_relaxed))
         return;
     unsigned thinning = watch.thinning;
-    unsigned one_in = launch->is_graph || watch.window ? 1 : watch.one_in * thinning;
-    if (!is_drawn(one_in))
+    unsigned one_in = launch->is_graph || watch.window ? 1 : draw_kernel(thinning);
+    if (!one_in)
         return;
     double weight = (double)one_in / thinning;
     struct tv_addresses found;
@@ -168,11 +190,20 @@ void tv_watch_context_ended(CUcontext context)
     tv_watch_unlock();
 }
 
+static unsigned launches_for_each(double samples_a_second)
+{
+    return maps[0].seconds > 0
+               ? 1 + (unsigned)(maps[0].launches / maps[0].seconds / samples_a_second)
+               : 1;
+}
+
 void tv_watch_set(enum tv_watching watching)
 {
-    watch.one_in = watch.one_in ? watch.one_in : 1;
+    bool is_light = watching == TV_WATCH_LIGHTLY;
+    watch.one_in = launches_for_each(SAMPLES_A_SECOND);
     watch.thinning =
-        watching == TV_WATCH_LIGHTLY ? (unsigned)tv_min(watch.one_in, MOST_THINNING) : 1;
+        is_light ? (unsigned)tv_min(launches_for_each(LIGHT_SAMPLES_A_SECOND), MOST_THINNING) : 1;
+    watch.stride = is_light ? (unsigned)tv_min(watch.one_in, LONGEST_STRIDE) : 1;
     watch.is_on = watching != TV_WATCH_NOTHING;
 }
 
@@ -196,8 +227,6 @@ void tv_watch_age(double seconds)
     for (int i = 0; i < TV_MAX_GPUS; i++)
         tv_heat_age(&maps[i], share * seconds, watch.launches, watch.one_in);
     watch.launches = 0;
-    if (maps[0].seconds > 0)
-        watch.one_in = 1 + (unsigned)(maps[0].launches / maps[0].seconds / SAMPLES_A_SECOND);
 }
 
 void tv_window_open(enum tv_window window, uint64_t launches, unsigned laps)

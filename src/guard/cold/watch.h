@@ -16,7 +16,8 @@ void tv_watch_add_graph(CUgraphExec executable, CUgraph graph);
 void tv_watch_forget_graph(CUgraphExec executable);
 void tv_watch_context_ended(CUcontext context);
 
-/* Takes no lock. */
+/* These take no lock. A kernel's launch that is skipped needs nothing else of --spill-cold. */
+bool tv_watch_skips_launch(void);
 bool tv_window_is_full(void);
 
 /* The rest need the lock. */

@@ -169,8 +169,8 @@ __attribute__((flatten, hot)) UNSANITIZED CUresult tv_thunk_call(struct slot *sl
                                                                  const word *stack)
 {
     any_fn *real = slot->real;
-    if (!real || slot->gating != TV_WAKES || slot->launch_form || tv_inside ||
-        !tv_gate_try_reenter())
+    if (!real || slot->gating != TV_WAKES || tv_inside ||
+        (slot->launch_form && !tv_watch_skips_launch()) || !tv_gate_try_reenter())
         return call_in_any_state(slot, name, registers, stack);
     tv_inside = true;
     CUresult result = forward(real, registers, stack);
