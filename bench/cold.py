@@ -2,21 +2,22 @@
 """Runs models that miss the card: all on the device, --spill, --spill-cold, and their own offload.
 
 The card is a --limit. The --spill-cold arm works until its placement has settled, and then the arms
-take turns. Each row's figures are printed as it ends. Needs PyTorch, transformers, Accelerate, JAX,
-vLLM and `llama-server`, a card with 70 GiB free, 40 GiB of RAM and 17 GiB of temporary files.
+take turns. Processes differ by a percent or two, so a row with a fine target has several teams of
+them, one after another. Needs PyTorch, transformers, Accelerate, JAX, vLLM and `llama-server`, a
+card with 70 GiB free, 40 GiB of RAM and 17 GiB of temporary files.
 Exits with 1 if a target is missed.
 """
 
 import argparse
-import functools
 import itertools
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from speed.table import two_standard_errors
 GIB = 1 << 30
 BARE, SPILL, COLD, OFFLOAD = "all on the device", "--spill", "--spill-cold", "own offload"
 LOAD_SECONDS, SETTLE_SECONDS, STEP_SECONDS = 120, 30, 6
-CALM_SECONDS, TURN_SECONDS = 1.5, 0.3
+CALM_SECONDS, TURN_SECONDS = 5, 0.3
 EMBEDDING_OF_7B = 152_064 * 3584 * 2 / GIB
 PORTS = itertools.count(25000, 20)  # clear of the engine tests' ports
 
@@ -41,7 +42,7 @@ class Result:
     failures: dict[str, str] = field(default_factory=dict)
     over: float = 0  # GiB that the job holds past its limit, when it is all on the device
     settled: float = 0
-    doubt: float | None = None  # two standard errors of the ratio to all on the device
+    ratios: list[float] = field(default_factory=list)  # to all on the device: by turn, or by team
 
     def ratio(self, other: str) -> float:
         return self.milliseconds[COLD] / self.milliseconds[other]
@@ -61,6 +62,7 @@ class Row:
     must_beat_offload: bool = False
     timed: float = 5  # seconds
     turn: float = TURN_SECONDS  # at least one step
+    teams: int = 1
 
 
 def within(most: float | None) -> Callable[[Result], Figure]:
@@ -102,7 +104,9 @@ ROWS = {
         {"cpu_offload_gb": 2.7},
         True,
     ),
-    "vllm-14b": Row("vllm", 27.7, 2, within(1.02), vllm("14b", 0.4), {"cpu_offload_gb": 1.3}),
+    "vllm-14b": Row(
+        "vllm", 27.7, 2, within(1.02), vllm("14b", 0.4), {"cpu_offload_gb": 1.3}, teams=3
+    ),
     "vllm-14b-prompts": Row(
         "vllm", 31, 2, within(1.5), vllm("14b", 3.1, 16, 1000), {"cpu_offload_gb": 1.3}
     ),
@@ -131,8 +135,8 @@ ROWS = {
         {"model": "15b-moe-noise.gguf"},
         {"flags": "--n-gpu-layers 99 --n-cpu-moe 8"},
     ),
-    # It is bound by the CPU, whose speed drifts. So it comes last, when no other row is importing.
-    "transformers-14b": Row("transformers", 27.0, 2, within(1.02), timed=45, turn=0),
+    # It is bound by the CPU, whose speed drifts from one second to the next.
+    "transformers-14b": Row("transformers", 27.0, 2, within(1.02), timed=14, turn=0, teams=6),
 }
 
 
@@ -143,7 +147,7 @@ def model_folder(folder: Path, name: str) -> str:
     return str(folder / name if (folder / name).exists() else models.write(folder, name))
 
 
-def start(name: str, arms: list[str], models: Path, logs: Path) -> dict[str, Worker]:
+def start(name: str, log: Path, arms: list[str], models: Path) -> dict[str, Worker]:
     row, workers = ROWS[name], {}
     for arm in arms:
         if arm == OFFLOAD and not row.offload:
@@ -152,7 +156,7 @@ def start(name: str, arms: list[str], models: Path, logs: Path) -> dict[str, Wor
         if "model" in settings:
             settings |= {"model": model_folder(models, settings["model"]), "port": next(PORTS)}
         options = ["--limit", f"{row.limit}G", arm, f"{row.spill}G"]
-        options += ["--spill-log", str(logs / f"{name}.log")]
+        options += ["--spill-log", str(log)]
         way = Arm(arm, options if arm in (SPILL, COLD) else None)
         program = [sys.executable, str(BENCH / "cold_worker.py"), row.work, json.dumps(settings)]
         workers[arm] = Worker(way, program)
@@ -226,8 +230,9 @@ def measure(workers: dict[str, Worker], log: Path, row: Row, result: Result) -> 
     with log.with_suffix(".turns").open("a") as file:
         file.writelines(json.dumps(turn) + "\n" for turn in turns)
     if len(close) == 2:
-        ratios = [turn[COLD][0] / turn[COLD][1] / (turn[BARE][0] / turn[BARE][1]) for turn in turns]
-        result.doubt = two_standard_errors(ratios)
+        result.ratios = [
+            turn[COLD][0] / turn[COLD][1] / (turn[BARE][0] / turn[BARE][1]) for turn in turns
+        ]
     for arm, worker in close.items():
         times, counts = zip(*(turn[arm] for turn in turns), strict=True)
         result.milliseconds[arm] = sum(times) / sum(counts)
@@ -246,35 +251,49 @@ def use_of(worker: Worker, workers: dict[str, Worker]) -> float:
     return (free_bytes() - before) / GIB
 
 
-def run(name: str, workers: dict[str, Worker], folder: Path, result: Result) -> None:
+def run(name: str, workers: dict[str, Worker], log: Path) -> Result:
     """As many arms as fit are on the card together."""
-    row, free = ROWS[name], free_bytes()
+    row, free, result = ROWS[name], free_bytes(), Result()
     together = max(1, int(free / GIB / (row.limit + row.spill + 1)))
     for first in range(0, len(workers), together):
         present = dict(list(workers.items())[first : first + together])
         try:
-            measure(load(present, result), folder / f"{name}.log", row, result)
+            measure(load(present, result), log, row, result)
             if BARE in present:
                 result.over = use_of(present[BARE], present) - row.limit
         finally:
             for worker in present.values():
                 worker.close()
             await_free(free)
+    return result
 
 
-def figures_of(name: str, result: Result) -> list[Figure]:
-    row = ROWS[name]
+def pooled(teams: list[Result]) -> Result:
+    """Only the first team has --spill and the offload."""
+    if len(teams) == 1:
+        return teams[0]
+    means = {arm: statistics.mean(each.milliseconds[arm] for each in teams) for arm in (BARE, COLD)}
+    return replace(
+        teams[0],
+        milliseconds=teams[0].milliseconds | means,
+        settled=max(each.settled for each in teams),
+        ratios=[each.ratio(BARE) for each in teams],
+    )
+
+
+def figures_of(name: str, teams: list[Result]) -> list[Figure]:
+    row, result = ROWS[name], pooled(teams)
     figures = [Figure("over the limit", result.over, "GiB")]
     figures += [Figure(arm, each, "ms") for arm, each in result.milliseconds.items()]
     figures += [Figure(f"{arm}, one request: over", STEP_SECONDS, "s") for arm in result.too_slow]
     figures.append(Figure("settled after", result.settled, "s", at_most=SETTLE_SECONDS))
     figures.append(row.target(result))
-    if result.doubt is not None:
-        figures.append(Figure("two standard errors of the ratio", result.doubt))
+    if (doubt := two_standard_errors(result.ratios)) is not None:
+        figures.append(Figure("two standard errors of the ratio", doubt))
     if OFFLOAD in result.milliseconds:
         most = 1 if row.must_beat_offload else None
         figures.append(Figure("against its own offload", result.ratio(OFFLOAD), at_most=most))
-    is_same = result.checks[COLD] == result.checks[BARE]
+    is_same = all(each.checks[COLD] == each.checks[BARE] for each in teams)
     figures.append(Figure("gives the same results", is_same, at_least=1))
     for figure in figures:
         figure.what = f"{name}: {figure.what}"
@@ -292,33 +311,35 @@ def main() -> int:
     arguments = parser.parse_args()
     if not (card := open_card()):
         sys.exit("cold.py needs a GPU")
-    arms = [BARE, COLD] if arguments.alone else [BARE, COLD, SPILL, OFFLOAD]
-    figures: list[Figure] = []
+    results: dict[str, list[Result]] = {}
     failures: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.logs or Path(scratch)).resolve()
         folder.mkdir(exist_ok=True)
-        begin = functools.partial(start, arms=arms, models=Path(scratch), logs=folder)
-        coming = begin(arguments.rows[0])
-        for name, following in itertools.pairwise([*arguments.rows, None]):
-            # The next row imports its framework while this one loads.
-            workers, coming = coming, begin(following) if following else {}
-            result, began = Result(), time.monotonic()
+
+        def begin(name: str, team: int) -> tuple[dict[str, Worker], Path]:
+            arms = [BARE, COLD] if arguments.alone or team else [BARE, COLD, SPILL, OFFLOAD]
+            log = folder / f"{name}.{team + 1}.log"
+            return start(name, log, arms, Path(scratch)), log
+
+        teams = [(name, team) for name in arguments.rows for team in range(ROWS[name].teams)]
+        coming = begin(*teams[0])
+        for at, (name, _) in enumerate(teams, 1):
+            (workers, log), began = coming, time.monotonic()
+            if at < len(teams):
+                coming = begin(*teams[at])  # it imports its framework while this one loads
             try:
-                run(name, workers, folder, result)
-                figures += figures_of(name, result)
+                result = run(name, workers, log)
+                results.setdefault(name, []).append(result)
                 failures |= {f"{name}, {arm}": why for arm, why in result.failures.items()}
+                outcome = str(result.milliseconds)
             except WorkerError as error:
-                failures[name] = str(error)
+                outcome = failures[name] = str(error)
             finally:
                 for worker in workers.values():
                     worker.close()
-            print(
-                f"{name}, {time.monotonic() - began:.0f} s:",
-                result,
-                failures.get(name, ""),
-                file=sys.stderr,
-            )
+            print(f"{name}, {time.monotonic() - began:.0f} s: {outcome}", file=sys.stderr)
+    figures = [figure for name in results for figure in figures_of(name, results[name])]
     return conclude(card, figures, failures, arguments.json)
 
 

@@ -143,8 +143,8 @@ class Transformers:
         )
 
     def step(self) -> int:
-        self.generate(4).sequences.cpu()
-        return 4
+        self.generate(2).sequences.cpu()
+        return 2
 
     def check(self) -> list[float]:
         return [zlib.crc32(self.torch.cat(self.generate(3).logits).cpu().numpy().tobytes())]
