@@ -24,6 +24,7 @@
 #define SETTLED_LOOKS 4.0
 #define EAGER_SHARE 0.05
 #define LOOKS_SHARE 0.002
+#define CHECKS_SHARE 0.001
 #define AFTER_FAILURE 2.0
 #define SURELY_SETTLED 2.0
 #define LONG_SETTLED 5.0 /* the rates now date from after the last move */
@@ -148,7 +149,7 @@ static void rest(const struct tv_gpu *gpu, struct state *state)
 {
     tv_spares_release();
     if (state->looked_at > state->check_after)
-        state->check_after = worked + tv_check_begin(gpu, &state->search) / LOOKS_SHARE;
+        state->check_after = worked + tv_check_begin(gpu, &state->search) / CHECKS_SHARE;
 }
 
 static enum tv_step decide(const struct tv_gpu *gpu, struct state *state)
