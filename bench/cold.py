@@ -61,7 +61,7 @@ class Row:
     offload: dict[str, Any] | None = None
     must_beat_offload: bool = False
     timed: float = 5  # seconds
-    turn: float = TURN_SECONDS  # at least one step
+    is_sliced: bool = False  # a turn is a few layers, in place of whole steps
     teams: int = 1
 
 
@@ -135,8 +135,10 @@ ROWS = {
         {"model": "15b-moe-noise.gguf"},
         {"flags": "--n-gpu-layers 99 --n-cpu-moe 8"},
     ),
-    # It is bound by the CPU, whose speed drifts from one second to the next.
-    "transformers-14b": Row("transformers", 27.0, 2, within(1.02), timed=14, turn=0, teams=6),
+    # It is bound by the CPU, whose speed can change by half from one token to the next.
+    "transformers-14b": Row(
+        "transformers", 27.0, 2, within(1.02), timed=8, is_sliced=True, teams=10
+    ),
 }
 
 
@@ -224,9 +226,9 @@ def measure(workers: dict[str, Worker], log: Path, row: Row, result: Result) -> 
     if COLD in close:
         result.settled = settle(close[COLD], log)
     turns: list[dict[str, list[float]]] = []
-    end = time.monotonic() + row.timed
+    end, line = time.monotonic() + row.timed, "slice" if row.is_sliced else f"work {TURN_SECONDS}"
     while close and time.monotonic() < end:
-        turns.append({arm: ask(worker, f"work {row.turn}") for arm, worker in close.items()})
+        turns.append({arm: ask(worker, line) for arm, worker in close.items()})
     with log.with_suffix(".turns").open("a") as file:
         file.writelines(json.dumps(turn) + "\n" for turn in turns)
     if len(close) == 2:
@@ -236,6 +238,8 @@ def measure(workers: dict[str, Worker], log: Path, row: Row, result: Result) -> 
     for arm, worker in close.items():
         times, counts = zip(*(turn[arm] for turn in turns), strict=True)
         result.milliseconds[arm] = sum(times) / sum(counts)
+        if row.is_sliced:
+            ask(worker, "enough")
         result.checks[arm] = ask(worker, "check")
 
 

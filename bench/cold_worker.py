@@ -2,6 +2,7 @@
 
 It imports what it needs, and then answers each line: "load"; "work SECONDS" with the milliseconds
 that it took and the tokens or rounds done; and "check" with numbers that depend on all weights.
+`transformers` also answers "slice" as it does "work", after each few layers, until "enough".
 """
 
 import contextlib
@@ -13,10 +14,12 @@ import subprocess
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 VOCABULARY, WIDTH, WIDE, LAYERS = 152_064, 5120, 13_824, 48  # Qwen2.5-14B's
+LAYERS_IN_A_SLICE = 4
 
 
 class Work(Protocol):
@@ -143,8 +146,21 @@ class Transformers:
         )
 
     def step(self) -> int:
-        self.generate(2).sequences.cpu()
-        return 2
+        self.generate(8).sequences.cpu()
+        return 8
+
+    def work_in_slices(self, end_slice: Callable[[float], None]) -> None:
+        """Each slice waits for the GPU, so that none of its time falls into another arm's turn."""
+
+        def hook(*_: object) -> None:
+            self.torch.cuda.synchronize()
+            end_slice(LAYERS_IN_A_SLICE / LAYERS)
+
+        with contextlib.ExitStack() as hooks:
+            for layer in self.model.model.layers[::LAYERS_IN_A_SLICE]:
+                hooks.enter_context(layer.register_forward_hook(hook))
+            while True:
+                self.step()
 
     def check(self) -> list[float]:
         return [zlib.crc32(self.torch.cat(self.generate(3).logits).cpu().numpy().tobytes())]
@@ -257,8 +273,26 @@ class Pipeline:
         return [zlib.crc32(self.image.numpy().tobytes())]
 
 
+def say(*numbers: float) -> None:
+    print("\n=", *numbers, flush=True)
+
+
+def serve_slices(work: Transformers) -> None:
+    start = time.perf_counter()
+
+    def end_slice(tokens: float) -> None:
+        nonlocal start
+        say(1e3 * (time.perf_counter() - start), tokens)
+        if sys.stdin.readline() != "slice\n":
+            raise EOFError
+        start = time.perf_counter()
+
+    with contextlib.suppress(EOFError):
+        work.work_in_slices(end_slice)
+
+
 def serve(work: Work) -> None:
-    print("=", flush=True)
+    say()
     for line in sys.stdin:
         verb, *arguments = line.split()
         answer: list[float] = []
@@ -266,12 +300,14 @@ def serve(work: Work) -> None:
             work.load()
         elif verb == "check":
             answer = work.check()
+        elif verb == "slice" and isinstance(work, Transformers):
+            serve_slices(work)
         else:
             start, done = time.perf_counter(), work.step()
             while time.perf_counter() < start + float(arguments[0]):
                 done += work.step()
             answer = [1e3 * (time.perf_counter() - start), done]
-        print("\n=", *answer, flush=True)
+        say(*answer)
 
 
 if __name__ == "__main__":
