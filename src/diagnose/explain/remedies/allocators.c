@@ -229,6 +229,11 @@ const struct tv_remedy tv_remedies_allocators[] = {
      "Leave room outside TensorFlow's pool: `TF_FORCE_GPU_ALLOW_GROWTH=true`, or call "
      "`tf.config.experimental.set_memory_growth` first.",
      TENSORFLOW_GPU, .unless = IS(HAD_ROOM) | IS(POOL_FULL)},
+    {TV_BARE_SHORTAGE, MAYBE_JAX, ON(HOLDER),
+     "The call that failed builds a CUDA graph, so do without them: "
+     "`XLA_FLAGS=--xla_gpu_enable_command_buffer=` (with nothing after the sign).",
+     .source = "XLA: its message for this failure",
+     .sign = "instantiate command buffer|Failed to instantiate CUDA graph", .second = true},
     {CAUSE(JAX_PREALLOCATION), ANY, ON(HOLDER),
      "Stop other processes on the card, such as an earlier run or a notebook's kernel: the pool is "
      "sized from the card's total. A smaller batch leaves more room too."},

@@ -17,6 +17,12 @@ const struct tv_remedy tv_remedies_machine[] = {
      "Enlarge the Windows pagefile (\"virtual memory\") by the size of the card or more. Set its "
      "initial size equal to the maximum, on a drive with room."},
 
+    {CAUSE(GPU_LOST), ANY, ON(WORK),
+     "If the program is llama.cpp, give the card shorter pieces of work: `-ub 128`, or a shorter "
+     "context.",
+     LLAMA_ARGS, .sign = "DeviceLostError|ErrorDeviceLost",
+     .not_programs = TV_APPLICATIONS & ~FOR(LLAMA_CPP),
+     .elsewhere = "In Ollama, lower `num_batch`."},
     {CAUSE(GPU_LOST), ANY, ON(CAUSE),
      "Reboot Windows if `wsl --shutdown` is not enough, then update or reinstall its NVIDIA driver "
      "and run `wsl --update`.",
@@ -118,6 +124,20 @@ const struct tv_remedy tv_remedies_machine[] = {
     {CAUSE(CONTAINER_SHM_TOO_SMALL), ANY, ON(NONE),
      "Outside a container, look at `df -h /dev/shm`, and delete what crashed runs left there."},
 
+    {CAUSE(SYSTEM_RAM_EXHAUSTED), ANY, ON(NEXT),
+     "Have vLLM set less RAM aside: `--swap-space 1`, in GiB for each GPU.",
+     .source = "vLLM 0.10: vllm/engine/arg_utils.py", .sign = "Too large swap space"},
+    {CAUSE(SYSTEM_RAM_EXHAUSTED), ANY, ON(NEXT),
+     "Give SGLang's hierarchical cache less RAM: lower `--hicache-size N` (in GB) or "
+     "--hicache-ratio.",
+     .source = "SGLang: sglang/srt/arg_groups/fields/memory.py",
+     .sign = "size of the hierarchical cache|hierarchical cache. Requesting"},
+    {CAUSE(SYSTEM_RAM_EXHAUSTED), FOR(UNSLOTH), ON(NEXT),
+     "Tokenise in the main process: `UNSLOTH_DATASET_NUM_PROC=0`.",
+     .source = "Unsloth: unsloth/dataset_num_proc.py", .sign = "because a dataset worker died"},
+    {CAUSE(SYSTEM_RAM_EXHAUSTED), ANY, ON(NEXT),
+     "Use smaller partitions, or fewer Dask workers with a higher `memory_limit` each.",
+     .source = "Dask-CUDA: dask_cuda/local_cuda_cluster.py", .sign = "memory budget. Restarting"},
     {CAUSE(SYSTEM_RAM_EXHAUSTED), ANY, ON(CAUSE),
      "Enlarge the Windows pagefile (\"virtual memory\") or let Windows manage it, on a drive with "
      "free space. Closing other programs, a reboot or more RAM does the same.",
@@ -151,6 +171,15 @@ const struct tv_remedy tv_remedies_machine[] = {
      "quantised model.",
      LLAMA_ARGS, .elsewhere = "In Ollama the context is `num_ctx`.",
      .not_programs = FOR(SD_CPP) | FOR(WHISPER_CPP)},
+    {CAUSE(SYSTEM_RAM_EXHAUSTED), FOR(COMFYUI), ON(NONE),
+     "Have ComfyUI read the file without mapping it: `--disable-mmap`. Or use an fp8 or GGUF "
+     "model, which is smaller.",
+     COMFY_ARGS, .sign = "in load_torch_file", .in_use = "--disable-mmap",
+     .since = TV_VERSION(0, 3, 45)},
+    {CAUSE(SYSTEM_RAM_EXHAUSTED), FOR(BLENDER), ON(NEXT),
+     "Make the scene lighter: turn on Render > Simplify, with smaller textures and less "
+     "subdivision, and render at a lower resolution.",
+     .source = "Blender: intern/cycles/blender/addon/ui.py"},
     {CAUSE(SYSTEM_RAM_EXHAUSTED), FOR(COMFYUI), ON(NEXT),
      "Keep less in RAM: start ComfyUI with `--cache-none` (and --disable-pinned-memory, if it has "
      "that), and use fewer frames, a lower resolution, or an fp8 or GGUF model.",

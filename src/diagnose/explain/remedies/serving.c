@@ -11,6 +11,8 @@
 /* The cache is made last, so its size plays no part in an earlier failure. */
 #define AFTER_CACHE .unless = (IS(LOADING) | IS(PROFILING) | IS(FIXED_CACHE))
 
+#define SMALL_WORKSPACE .sign = "available in AlignedAllocator"
+
 #define OLDER_ENGINE .source = "vLLM 0.10: vllm/envs.py", .unless = IS(LOADING), .joins = true
 #define ON_OLDER_ENGINE "V0 LLM engine|VLLM_USE_V1=0|in determine_num_available_blocks|vllm/worker/"
 #define OF_LATER_RELEASES "(EngineCore pid|(EngineCore_DP|configuration/conserving_memory"
@@ -49,10 +51,27 @@ const struct tv_remedy tv_remedies_serving[] = {
      "If the model fits in what is free, set `--gpu-memory-utilization {free_share}`.", VLLM_ARGS,
      .holds = has_startup_figures},
 
+    {CAUSE(PROCESS_CAP_REACHED), FOR(SGLANG), ON(CAUSE),
+     "Enlarge FlashInfer's workspace: `SGLANG_FLASHINFER_WORKSPACE_SIZE=1073741824`.",
+     .source = "SGLang: sglang/srt/environ.py", SMALL_WORKSPACE},
+    {CAUSE(PROCESS_CAP_REACHED), ANY, ON(CAUSE),
+     "Enlarge FlashInfer's workspace: in vLLM `VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE=1073741824`, "
+     "and elsewhere the "
+     "buffer that its wrapper is given. Or run fewer requests at once.",
+     .source = "vLLM: vllm/envs.py", SMALL_WORKSPACE},
+    {NO_CACHE, FOR(VLLM), ON(WORK),
+     "Run fewer requests at once (`--max-num-seqs 16`, and a lower `n` or `best_of`), or raise "
+     "--swap-space.",
+     .source = "vLLM 0.10: vllm/engine/arg_utils.py", .sign = "lack of CPU swap space"},
+
     {TOO_BIG, FOR(UNSLOTH) | FOR(TRAINER), ON(SHARE),
      "vLLM shares the card with the training, so give it less: Unsloth's `gpu_memory_utilization`, "
      "or TRL's `vllm_gpu_memory_utilization`.",
      TRAINERS_VLLM, .holds = has_vllm},
+    {TOO_BIG, FOR(UNSLOTH), ON(SCRATCH),
+     "Shorten `max_seq_length`, pass `load_in_4bit=True` or use a smaller model, and train on less "
+     "at a time (`per_device_train_batch_size`, `num_generations`).",
+     UNSLOTH_TRAINING, .holds = has_vllm},
     {NO_CACHE, FOR(UNSLOTH) | FOR(TRAINER), ON(SHARE),
      "Shorten the sequences (`max_seq_length`), or give vLLM more of the card: Unsloth's "
      "`gpu_memory_utilization`, or TRL's `vllm_gpu_memory_utilization`.",
@@ -145,6 +164,10 @@ const struct tv_remedy tv_remedies_serving[] = {
 
     {NO_CACHE, FOR(SGLANG), ON(SHARE),
      "Raise SGLang's share: `--mem-fraction-static {higher_share}`.", SGLANG_ARGS},
+    {NO_CACHE, FOR(SGLANG), ON(WORK), "Run fewer requests at once: `--max-running-requests 16`.",
+     SGLANG_ARGS,
+     .sign = "Prefill out of memory|Decode out of memory|alloc_req_slots runs "
+             "out|max_mamba_cache_size|SWA pool cap"},
     {OVER_SHARE, FOR(SGLANG), ON(SHARE),
      "Let SGLang take less for its cache: `--mem-fraction-static {lower_share}`.", SGLANG_ARGS,
      .unless = IS(LOADING)},

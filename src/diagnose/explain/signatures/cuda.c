@@ -117,7 +117,8 @@ const struct tv_signature tv_signatures_cuda[] = {
     {"CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation",
      "(?<!Search for cudaErrorMemoryAllocation) (?: \\)? :? out of memory)?", BARE_SHORTAGE},
     {"CUDA error|CUDA failure|cuda runtime error|CUDA RT call|ROCm error|HIP error",
-     "(?:(?!CUDA_ERROR|cudaError|CUDA error).){0,120}? out of memory (?! \\.? Tried to | occurred)",
+     "(?:(?!CUDA_ERROR|cudaError|CUDA error).){0,120}? out of memory (?! \\.? Tried to | occurred "
+     "| in cuMemAlloc | in cuLaunchKernel)",
      BARE_SHORTAGE},
     {"CUDA out of memory|Check failed: error == cudaSuccess (2 vs. 0)|HIP out of memory",
      "(?! occurred)", BARE_SHORTAGE},

@@ -135,6 +135,13 @@ const struct tv_signature tv_signatures_ggml[] = {
                 "beforehand. llama.cpp opens every GPU that it can see.",
      GGML},
 
+    {"vk::DeviceLostError|: ErrorDeviceLost", NULL, TV_MAY_BE(GPU_LOST, MEDIUM),
+     .marks = TV_MARK(VULKAN),
+     .meaning = "The Vulkan driver reset the card, most often because one piece of work outlasted "
+                "its time limit."},
+    {"failed to find free space in the KV cache|could not find a KV slot", NULL, TV_HARMLESS, GGML,
+     .meaning = "The requests filled llama.cpp's context, which has a fixed size: the card did not "
+                "run out. A larger `-c` or fewer slots (`-np`) make room."},
     {"CUDA error: the resource allocation failed", NULL, TV_SYMPTOM, GGML, .traits = TV_SHORTAGE,
      .meaning = "The buffers left cuBLAS no room for its own memory."},
     {"CUDA0 model buffer size =", "$used", TV_IS(SYSMEM_FALLBACK, MEDIUM), .judge = judge_loaded,

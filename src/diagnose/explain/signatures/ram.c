@@ -20,6 +20,12 @@ static void judge_no_space(struct tv_case *c)
         tv_decide(c, TV_ROLE_GUESS, TV_CAUSE_CONTAINER_SHM_TOO_SMALL, TV_CONFIDENCE_MEDIUM);
 }
 
+static void judge_unless_hedged(struct tv_case *c)
+{
+    if (c->here & TV_MARK(HEDGE))
+        tv_dismiss(c);
+}
+
 #define NO_RAM TV_IS(SYSTEM_RAM_EXHAUSTED, HIGH), .meaning = "An allocation of ordinary RAM failed."
 #define NO_SHM TV_IS(CONTAINER_SHM_TOO_SMALL, HIGH), .marks = TV_MARK(POSIX)
 #define NO_SHM_FOR_A_BATCH                              \
@@ -89,6 +95,28 @@ const struct tv_signature tv_signatures_ram[] = {
      TV_IS(SYSTEM_RAM_EXHAUSTED, HIGH), .programs = TV_PROGRAM(OLLAMA),
      .meaning = "Ollama found too little RAM for the model."},
     {"mkl_malloc: failed to allocate", NULL, NO_RAM, .programs = TV_PROGRAM(CTRANSLATE2)},
+    {"Malloc returns null: len=|Calloc returns null: len=", NULL, NO_RAM,
+     .programs = TV_PROGRAM(BLENDER)},
+    {"not enough host memory|not enough system memory|not enough CPU memory|insufficient host "
+     "memory|insufficient system memory|out of host RAM|out of system RAM|out of system memory",
+     NULL, TV_MAY_BE(SYSTEM_RAM_EXHAUSTED, MEDIUM), .judge = judge_unless_hedged,
+     .meaning = "The program says that RAM ran short."},
+    {"tokenization failed because a dataset worker died", NULL,
+     TV_MAY_BE(SYSTEM_RAM_EXHAUSTED, MEDIUM), .programs = TV_PROGRAM(UNSLOTH),
+     .meaning =
+         "Each of Unsloth's tokenising workers holds a share of the data set, and one died."},
+    {"% memory budget. Restarting", NULL, TV_IS(SYSTEM_RAM_EXHAUSTED, HIGH),
+     .meaning = "Dask ended a worker for passing its limit of RAM."},
+    {"fatal exception: access violation",
+     ".{0,500}? (?: in load_torch_file | in load_file | in safe_open )",
+     TV_MAY_BE(SYSTEM_RAM_EXHAUSTED, MEDIUM), .marks = TV_MARK(WINDOWS_PATH),
+     .meaning = "The program crashed while it read a model's mapped file, as it does when Windows "
+                "has no commit left for it."},
+    /* DirectML passes on the same error for the card's memory. */
+    {"DmlExecutionProvider", ".{0,200}? 8007000E (?: Not enough memory resources are available )?",
+     TV_SYMPTOM, .traits = TV_SHORTAGE, .programs = TV_PROGRAM(ONNX_RUNTIME),
+     .marks = TV_MARK(WINDOWS_PATH),
+     .meaning = "DirectML ran out of memory, which is most often the card's."},
     {"not enough memory DefaultCPUAllocator|"
      "DefaultCPUAllocator: can't allocate memory|DefaultCPUAllocator: not enough memory|"
      "Torch: not enough memory|ArrayMemoryError|for an array with shape|"

@@ -96,6 +96,9 @@ const struct tv_signature tv_signatures_runtimes[] = {
     {"Insufficient VRAM for model and cache|Insufficient VRAM in split for model|"
      "Insufficient space in device allocation",
      NULL, TOO_LARGE(EXLLAMA), .meaning = "ExLlama could not place the weights and the cache."},
+    {"Job requires", "\\d+ pages \\(only", TV_EFFECT, BY(EXLLAMA),
+     .meaning = "The prompt and its reply are longer than ExLlama's cache. Raise `cache_size`, or "
+                "ask for fewer tokens."},
     {"Not enough memory to handle", NULL, TOO_LARGE(TGI),
      .meaning = "TGI's warm-up with its largest batch did not fit."},
     {"this may be due to resource limitations", NULL, TV_SYMPTOM, BY(OLLAMA), .traits = TV_SHORTAGE,
@@ -109,6 +112,11 @@ const struct tv_signature tv_signatures_runtimes[] = {
      .meaning = "Not even a batch of one fitted."},
     {"AutoBatch: no usable batch size", NULL, TOO_LARGE(ULTRALYTICS),
      .meaning = "Not even a batch of one fitted."},
+    {"ran out of memory loading vLLM with standby", NULL, TV_MAY_BE(WORKLOAD_TOO_LARGE, MEDIUM),
+     .programs = TV_PROGRAM(UNSLOTH) | TV_PROGRAM(VLLM), .traits = TV_SHORTAGE,
+     .meaning = "The vLLM that Unsloth starts beside the training did not fit."},
+    {"Evaluation hit an out-of-memory error", NULL, TOO_LARGE(TRAINER),
+     .marks = TV_MARK(EVALUATING), .meaning = "A batch of the evaluation did not fit."},
     {"No or negligible GPU memory available", NULL, TOO_LARGE(UNSLOTH),
      .meaning = "Nothing was left of the card for Unsloth's loss."},
     {0},

@@ -97,12 +97,20 @@ const struct tv_signature tv_signatures_serving[] = {
      TV_IS(NO_ROOM_FOR_KV_CACHE, HIGH), VLLM, .judge = judge_mamba_blocks},
     {"Not enough memory. Please try to increase|Loaded weights leave no GPU memory for the KV "
      "cache|"
-     "Not enough GPU memory for hybrid",
+     "Not enough GPU memory for hybrid|state cache is too small to serve|leaves no room for the "
+     "full KV pool|Memory pool size is too small|cannot fit ONE worst-case request",
      NULL, TV_IS(NO_ROOM_FOR_KV_CACHE, HIGH), SGLANG,
      .meaning = "After the weights, nothing was left of SGLang's share for its cache."},
 
-    {"Prefill out of memory|Decode out of memory. Try", NULL, TV_IS(NO_ROOM_FOR_KV_CACHE, MEDIUM),
-     SGLANG, .meaning = "The requests that SGLang was running filled its cache."},
+    {"Prefill out of memory|Decode out of memory. Try|alloc_req_slots runs out of memory", NULL,
+     TV_IS(NO_ROOM_FOR_KV_CACHE, MEDIUM), SGLANG,
+     .meaning = "The requests that SGLang was running filled its cache."},
+    {"Aborted due to the lack of CPU swap space", NULL, TV_IS(NO_ROOM_FOR_KV_CACHE, HIGH), VLLM,
+     .meaning = "The requests that vLLM was running filled its cache, and the RAM that it sets "
+                "them aside in."},
+    {"bytes available in AlignedAllocator", NULL, TV_IS(PROCESS_CAP_REACHED, HIGH),
+     .meaning = "FlashInfer's workspace has a fixed size, and this batch needs more. The card may "
+                "have room."},
     {"Decode out of memory happened|KV cache pool is full. Retract|because there is not enough KV "
      "cache space",
      NULL, TV_HARMLESS,
