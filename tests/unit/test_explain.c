@@ -216,6 +216,23 @@ static void prefixes_end_where_the_message_starts(void **state)
     }
 }
 
+static void no_signature_starts_with_what_is_taken_for_a_prefix(void **state)
+{
+    (void)state;
+    static const struct tv_signature *const families[] = {TV_FAMILIES(LIST_FAMILY)};
+    for (size_t i = 0; i < TV_COUNT(families); i++) {
+        for (const struct tv_signature *row = families[i]; row->start; row++) {
+            for (const char *at = row->start; *at; at += *at == '|') {
+                char words[256];
+                snprintf(words, sizeof words, "%.*s", (int)strcspn(at, "|"), at);
+                if (*words == '[')
+                    assert_string_equal(words + tv_prefix_length(words), words);
+                at += strcspn(at, "|");
+            }
+        }
+    }
+}
+
 static void binary_text_is_an_error(void **state)
 {
     (void)state;
@@ -236,6 +253,7 @@ int main(void)
         cmocka_unit_test(no_message_is_lost_or_doubled_at_an_edge),
         cmocka_unit_test(both_ways_of_squeezing_agree),
         cmocka_unit_test(prefixes_end_where_the_message_starts),
+        cmocka_unit_test(no_signature_starts_with_what_is_taken_for_a_prefix),
         cmocka_unit_test(binary_text_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

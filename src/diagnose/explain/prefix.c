@@ -4,8 +4,12 @@
  */
 #include "diagnose/explain/prefix.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <strings.h>
+
+#include "base/size.h"
 
 enum {
     DIGITS = 1 << 0,
@@ -72,15 +76,28 @@ READER within(const char *at, const char *end, size_t most)
     return end && (size_t)(end - at) <= most ? end : NULL;
 }
 
+/* These are part of the message, and may be all that names its program. */
+static bool is_programs_tag(const char *at)
+{
+    static const char *const tags[] = {"TRT",     "TensorRT",          "Fooocus",
+                                       "ComfyUI", "Memory Management", "Low "};
+    for (size_t i = 0; i < TV_COUNT(tags); i++) {
+        if ((*at | ' ') == (*tags[i] | ' ') && strncasecmp(at, tags[i], strlen(tags[i])) == 0)
+            return true;
+    }
+    return like(at, "?:onnx");
+}
+
 /* A rank, dmesg's clock, or a colour code that has lost its ESC. */
 READER bracketed(const char *at)
 {
     const char *colour = like(some(at + 1, COLOUR), "m");
     if (colour)
         return colour;
-    if (like(at, "[?:onnx")) /* the only place where ONNX Runtime names itself */
-        return NULL;
     size_t length = strcspn(at + 1, "[]");
+    if (is_programs_tag(at + 1) ||
+        !strncasecmp(at + 1 + length, "](http", 6)) /* Colab links each frame's path */
+        return NULL;
     return length > 0 && length <= 80 ? maybe(like(at + 1 + length, "]"), ":") : NULL;
 }
 
