@@ -46,7 +46,8 @@ const struct tv_remedy tv_remedies_frameworks[] = {
      .source = "TensorFlow guide: Use a GPU; Keras: keras/src/backend/common/global_state.py"},
 
     {USE_LESS, FOR(ONNX_RUNTIME), ON(WORK),
-     "Use a smaller batch or input, and fewer sessions, threads or workers at once."},
+     "Use a smaller batch, input or model, and fewer sessions, threads or workers at once. Failing "
+     "that, it needs a larger GPU or the CPU provider."},
     {USE_LESS, FOR(ONNX_RUNTIME), ON(MODEL),
      "Give the CUDA provider `arena_extend_strategy=kSameAsRequested` and "
      "`cudnn_conv_algo_search=HEURISTIC`, and raise any `gpu_mem_limit`. Or use a smaller or fp16 "
@@ -55,7 +56,7 @@ const struct tv_remedy tv_remedies_frameworks[] = {
 
     {USE_LESS | CAUSE(UNATTRIBUTED), FOR(TENSORRT), ON(WORK),
      "Build for a smaller batch and input shape (the profile's maximum shapes, the resolution), "
-     "and from an fp16 model. (TensorRT 11 has no --fp16 switch.)",
+     "or for one fixed shape, and from an fp16 model. (TensorRT 11 has no --fp16 switch.)",
      TENSORRT_BUILDER},
     {USE_LESS | CAUSE(UNATTRIBUTED), FOR(TENSORRT), ON(MODEL),
      "Set the provider's `trt_max_workspace_size` (ORT_TENSORRT_MAX_WORKSPACE_SIZE), in bytes, to "
@@ -74,7 +75,7 @@ const struct tv_remedy tv_remedies_frameworks[] = {
     {USE_LESS, FOR(PADDLE), ON(MODEL),
      "Use a smaller (mobile) model, and turn off the pipeline's unused models. If "
      "FLAGS_allocator_strategy is naive_best_fit, which takes most of the card at once, put it "
-     "back to auto_growth.",
+     "back to auto_growth. Failing that, it needs a larger GPU or the CPU.",
      .source = "Paddle manual: FLAGS, memory management"},
 
     {USE_LESS, FOR(RAPIDS), ON(WORK),

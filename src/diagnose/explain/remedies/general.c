@@ -163,6 +163,10 @@ const struct tv_remedy tv_remedies_general[] = {
      .source = "truevram: docs/spill-cold.md", .in_use = "run --spill",
      .not_programs = ENGINES | FOR(GGML), .platforms = TV_ON_LINUX},
 
+    {CAUSE(MEMORY_HELD_ELSEWHERE), FOR(PYTORCH), ON(NONE),
+     "The holders may be this job's other ranks: start no more processes than there are GPUs, each "
+     "on its own, or try a single one.",
+     .sign = "distributed.elastic", .not_programs = ENGINES, .joins = true},
     {CAUSE(WINDOWS_REFUSED_ALLOCATION), FOR(PYTORCH), ON(NONE),
      "Each data-loader worker commits RAM of its own, so use fewer workers too.",
      .not_programs = ENGINES | WEB_UIS | FOR(EXLLAMA), .joins = true},
@@ -194,6 +198,11 @@ const struct tv_remedy tv_remedies_general[] = {
      "If the other will end soon, let this one wait for it: `truevram run --wait 10m --`.",
      TRUEVRAM, .platforms = TV_ON_WSL | TV_ON_LINUX, .holds = holder_may_be_a_process},
 
+    {TV_BARE_SHORTAGE, FOR(UNKNOWN), ON(CAUSE),
+     "A kernel's code needs room outside any framework's pool. In JAX or TensorFlow, leave some: "
+     "`XLA_PYTHON_CLIENT_PREALLOCATE=false TF_FORCE_GPU_ALLOW_GROWTH=true`, or a lower memory "
+     "fraction.",
+     BOTH_POOLS, .sign = "cudaFuncSetAttribute|cuModuleLoad|load in-memory CUBIN", .joins = true},
     {TV_BARE_SHORTAGE, FOR(PYTORCH) | FOR(UNKNOWN), ON(HOLDER),
      "On WSL, pinned host memory is the first suspect: try `pin_memory=False`, and raise `memory=` "
      "in .wslconfig. Check too that no other process holds the card (`truevram doctor`). Native "

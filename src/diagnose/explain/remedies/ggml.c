@@ -159,12 +159,13 @@ const struct tv_remedy tv_remedies_ggml[] = {
      .elsewhere = "In Ollama the setting is `num_gpu`."},
     {USE_LESS, FOR(GGML), ON(CONTEXT),
      "Shorten the context (`-c {ggml_context}`), turn flash attention on (the `-fa` option), "
-     "quantise the KV cache (`-ctk q8_0 -ctv q8_0`), and lower the batch (`-ub`).",
+     "quantise the KV cache (`-ctk q8_0 -ctv q8_0`), and lower the batch (`-ub`) and the parallel "
+     "slots (`-np`).",
      IN_LLAMA_CPP, FLASH_IS_ON, .elsewhere = "In Ollama these are `num_ctx` and `num_batch`.",
      .unless = IS(FOR_SCRATCH)},
     {USE_LESS, FOR(GGML), ON(CONTEXT),
      "Shorten the context (`-c {ggml_context}`), quantise the KV cache (`-ctk q8_0 -ctv q8_0`), "
-     "and lower the batch (`-ub`).",
+     "and lower the batch (`-ub`) and the parallel slots (`-np`).",
      IN_LLAMA_CPP, .unless = IS(FOR_SCRATCH)},
 
     {TOO_BIG, FOR(GGML), ON(NONE),

@@ -176,7 +176,8 @@ const struct tv_remedy tv_remedies_media[] = {
      "small 2. Or run it with `--device cpu`.",
      .source = "Whisper: README.md and whisper/transcribe.py"},
     {USE_LESS, FOR(WHISPER), ON(WORK),
-     "Load the model once, in one process. faster-whisper runs the same models in less memory."},
+     "Load the model once, in one process: a notebook that has loaded it before needs its kernel "
+     "restarted. faster-whisper runs the same models in less memory."},
 
     {USE_LESS, FOR(NCNN) | FOR(REAL_ESRGAN), ON(WORK),
      "Work in smaller tiles: set the tile size (--tile, or -t) to 256 or less. If a small tile "

@@ -162,6 +162,10 @@ const struct tv_remedy tv_remedies_serving[] = {
     {NO_CACHE, FOR(VLLM), ON(NONE), "Halve the cache's size: `--kv-cache-dtype fp8`.", VLLM_ARGS,
      .in_use = "kv_cache_dtype=fp8|kv_cache_dtype: fp8"},
 
+    {CAUSE(MEMORY_HELD_ELSEWHERE), FOR(SGLANG), ON(MODEL),
+     "If the model fits in what the fullest GPU has free, skip this check: "
+     "`SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK=0`.",
+     .source = "SGLang 1.0: sglang/srt/environ.py", .sign = "memory capacity is unbalanced"},
     {NO_CACHE, FOR(SGLANG), ON(SHARE),
      "Raise SGLang's share: `--mem-fraction-static {higher_share}`.", SGLANG_ARGS},
     {NO_CACHE, FOR(SGLANG), ON(WORK), "Run fewer requests at once: `--max-running-requests 16`.",

@@ -156,7 +156,7 @@ const struct tv_signature tv_signatures_ram[] = {
     {"it/s]Killed|s/it]Killed|B/s]Killed|...Killed", NULL, KILLED, .traits = TV_ENDS_LINE},
     {"Killed", "(?<=\\dKilled) (?= python | \\S{0,60}?/python | \\./ | \\$ | CUDA_ | torchrun)",
      KILLED},
-    {"killed by signal: Killed|signal: killed|Signal 9 (SIGKILL)|died with <Signals.SIGKILL|"
+    {"killed by signal: Killed|signal: killed|Signal 9 (SIGKILL)|<Signals.SIGKILL|"
      "terminated with signal SIGKILL|code=killed, status=9",
      NULL, KILLED},
     {"exitcode|exit code|return code|exited with code", "[:=]? (?:-9|137)(?!\\d)", KILLED},

@@ -25,6 +25,17 @@ static void judge_request_and_free(struct tv_case *c)
     if (tv_has(c->f.request + c->f.free))
         TV_SAY(c, "The request was for %s, with %s free.", TV_SIZE(c->f.request),
                TV_SIZE(c->f.free));
+    if (c->f.free > 2 * c->f.request + TV_GIBS(1))
+        tv_decide(c, TV_ROLE_SYMPTOM, TV_CAUSE_UNATTRIBUTED, TV_CONFIDENCE_LOW);
+}
+
+/* TensorRT asks for a larger workspace even where the card could not give the one that it had. */
+static void judge_workspace(struct tv_case *c)
+{
+    if (!(c->near & TV_MARK(SHORTAGE)))
+        return;
+    tv_decide(c, TV_ROLE_CAUSE, TV_CAUSE_WORKLOAD_TOO_LARGE, TV_CONFIDENCE_MEDIUM);
+    TV_SAY(c, "The card itself ran out just before, so a larger workspace will not help.");
 }
 
 /* An unsupported layer gives the same words. */
@@ -54,10 +65,12 @@ const struct tv_signature tv_signatures_runtimes[] = {
     {"Could not find any implementation for node",
      ".{0,400}? (?: insufficient | try increasing the ) workspace",
      TV_IS(PROCESS_CAP_REACHED, MEDIUM), BY(TENSORRT), .traits = TV_SHORTAGE,
+     .judge = judge_workspace,
      .meaning = "No way to run one layer fits in the builder's workspace."},
     {"Could not find any implementation for node", NULL, TOO_LARGE(TENSORRT),
      .judge = judge_no_tactic, .meaning = "TensorRT found no way to run one layer."},
-    {"Error Code 2: OutOfMemory|Cuda Runtime (out of memory)|Cuda Error in allocate: 2|"
+    {"Error Code 2: OutOfMemory|Cuda Runtime (out of memory)|Cuda Error in allocate: 2|Cuda Error "
+     "in findFastestTactic: 2|"
      "GPU memory allocation failed during",
      NULL, TV_SYMPTOM, BY(TENSORRT), .traits = TV_SHORTAGE,
      .meaning = "TensorRT ran out of GPU memory, and does not say what was free."},

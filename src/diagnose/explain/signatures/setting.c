@@ -164,13 +164,13 @@ const struct tv_signature tv_signatures_setting[] = {
     {"ctranslate2", NAMES(CTRANSLATE2)},
     {"onnxruntime", NAMES(ONNX_RUNTIME)},
     {"tensorrt_execution_provider", SHOWS(TENSORRT_PROVIDER)},
-    {"[TRT] [|[TensorRT]|trtexec|nvinfer1", NAMES(TENSORRT)},
+    {"[TRT] [|: [TRT]:|[TensorRT]|trtexec|nvinfer1", NAMES(TENSORRT)},
     {PACKAGE("paddle") PATH("paddle", "phi")
          PATH("paddle", "fluid") "paddleocr|paddlex|PaddlePaddle|(External) CUDA "
                                  "error|(PreconditionNotMet)",
      NAMES(PADDLE)},
     {PACKAGE("cudf") PACKAGE("cuml")
-         PACKAGE("cugraph") "rmm/mr/|include/rmm/|RMM "
+         PACKAGE("cugraph") "RMM_ERROR_|rmm/mr/|include/rmm/|RMM "
                             "failure|dask_cuda|libcudf|rmm::out|bad_alloc: out_of_memory",
      NAMES(RAPIDS)},
     {PATH("cupy", "cuda") "cupy.cuda|cupy_backends", NAMES(CUPY)},
