@@ -309,6 +309,17 @@ def test_the_message_status_and_the_report_give_the_cost(stage, tmp_path):
         assert cost == pytest.approx(truth, abs=4)
 
 
+def test_the_cost_stays_true_when_few_launches_are_sampled(stage, tmp_path):
+    model = stage("--spill-cold", "1G", "--report", tmp_path / "report", graph=False)
+    for _ in range(LAYERS + 3):
+        model.add(LAYER, "gemm")
+    model.add(MIB, "norm", reads=0, launches=400)
+    time = model.run(90)
+    model.client.close()
+    cost = json.loads((tmp_path / "report").read_text())["spill_cost_percent"]
+    assert cost == pytest.approx(100 * (time - 2) / (time + 20), rel=0.4), model.log()
+
+
 def test_work_that_varies_too_much_gets_a_range_and_no_figure(stage, tmp_path):
     model = stage("--spill-cold", "1G", "--report", tmp_path / "report", graph=False)
     for _ in range(LAYERS + 3):
