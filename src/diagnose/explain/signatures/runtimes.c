@@ -32,8 +32,10 @@ static void judge_request_and_free(struct tv_case *c)
 /* TensorRT asks for a larger workspace even where the card could not give the one that it had. */
 static void judge_workspace(struct tv_case *c)
 {
-    if (!(c->near & TV_MARK(SHORTAGE)))
+    if (!(c->near & TV_MARK(SHORTAGE)) || c->near & TV_MARK(POOL_FULL)) {
+        c->new_marks |= TV_MARK(POOL_FULL); /* so that a repeat does not take this for the card */
         return;
+    }
     tv_decide(c, TV_ROLE_CAUSE, TV_CAUSE_WORKLOAD_TOO_LARGE, TV_CONFIDENCE_MEDIUM);
     TV_SAY(c, "The card itself ran out just before, so a larger workspace will not help.");
 }
