@@ -73,6 +73,11 @@ void tv_judge(struct tv_case *c, const struct tv_signature *signature)
     c->new_marks = signature->marks | (signature->traits & TV_SHORTAGE ? TV_MARK(SHORTAGE) : 0);
     start_verdict(c);
     tv_decide(c, signature->role, signature->cause, signature->confidence);
+    if (signature->traits & TV_PLAIN_WORDS && c->here & TV_MARK(HEDGE)) {
+        c->new_marks = 0;
+        tv_dismiss(c);
+        return;
+    }
     if (signature->meaning)
         TV_SAY(c, "%s", signature->meaning);
     if (signature->judge)

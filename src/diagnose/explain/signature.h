@@ -51,11 +51,12 @@ enum tv_trait {
     TV_SURVIVABLE = 1 << 3,
     TV_STARTS_LINE = 1 << 4,
     TV_ENDS_LINE = 1 << 5,
-    TV_RETRIED = 1 << 6,   /* the program may well try again with less, without saying so */
-    TV_WRAPPER = 1 << 7,   /* only passes on an error, which may be of any kind */
-    TV_SUMMARY = 1 << 8,   /* only repeats the cause of a refusal of ours */
-    TV_REJECTION = 1 << 9, /* a fact whose line names an option that the program does not know */
-    TV_IN_PREFIX = 1 << 10 /* a fact that counts only in what a logger put before a failure */
+    TV_RETRIED = 1 << 6,     /* the program may well try again with less, without saying so */
+    TV_WRAPPER = 1 << 7,     /* only passes on an error, which may be of any kind */
+    TV_SUMMARY = 1 << 8,     /* only repeats the cause of a refusal of ours */
+    TV_REJECTION = 1 << 9,   /* a fact whose line names an option that the program does not know */
+    TV_IN_PREFIX = 1 << 10,  /* a fact that counts only in what a logger put before a failure */
+    TV_PLAIN_WORDS = 1 << 11 /* which advice uses too, so they do not count beside a hedge */
 };
 
 #define TV_CAUSE_BIT(name) (1U << TV_CAUSE_##name)

@@ -20,12 +20,6 @@ static void judge_no_space(struct tv_case *c)
         tv_decide(c, TV_ROLE_GUESS, TV_CAUSE_CONTAINER_SHM_TOO_SMALL, TV_CONFIDENCE_MEDIUM);
 }
 
-static void judge_unless_hedged(struct tv_case *c)
-{
-    if (c->here & TV_MARK(HEDGE))
-        tv_dismiss(c);
-}
-
 #define NO_RAM TV_IS(SYSTEM_RAM_EXHAUSTED, HIGH), .meaning = "An allocation of ordinary RAM failed."
 #define NO_SHM TV_IS(CONTAINER_SHM_TOO_SMALL, HIGH), .marks = TV_MARK(POSIX)
 #define NO_SHM_FOR_A_BATCH                              \
@@ -99,7 +93,7 @@ const struct tv_signature tv_signatures_ram[] = {
      .programs = TV_PROGRAM(BLENDER)},
     {"not enough host memory|not enough system memory|not enough CPU memory|insufficient host "
      "memory|insufficient system memory|out of host RAM|out of system RAM|out of system memory",
-     NULL, TV_MAY_BE(SYSTEM_RAM_EXHAUSTED, MEDIUM), .judge = judge_unless_hedged,
+     NULL, TV_MAY_BE(SYSTEM_RAM_EXHAUSTED, MEDIUM), .traits = TV_PLAIN_WORDS,
      .meaning = "The program says that RAM ran short."},
     {"tokenization failed because a dataset worker died", NULL,
      TV_MAY_BE(SYSTEM_RAM_EXHAUSTED, MEDIUM), .programs = TV_PROGRAM(UNSLOTH),

@@ -1,19 +1,10 @@
 /* Words for running out of memory, in a message that no other row knows. */
 #include "diagnose/explain/signature.h"
 
-static void judge_words(struct tv_case *c)
-{
-    if (c->here & TV_MARK(HEDGE)) {
-        c->new_marks = 0;
-        tv_dismiss(c);
-        return;
-    }
-    TV_SAY(c, "The log says that memory ran out, in words that truevram has no rule for.");
-}
-
-#define VAGUE                                                                           \
-    .role = TV_ROLE_LAST_RESORT, .cause = TV_CAUSE_UNATTRIBUTED, .traits = TV_SHORTAGE, \
-    .judge = judge_words
+#define VAGUE                                                    \
+    .role = TV_ROLE_LAST_RESORT, .cause = TV_CAUSE_UNATTRIBUTED, \
+    .traits = TV_SHORTAGE | TV_PLAIN_WORDS,                      \
+    .meaning = "The log says that memory ran out, in words that truevram has no rule for."
 
 #define WHICH                                                                         \
     "(?: the | free | available | enough | more | any | GPU | device | video | CUDA " \
