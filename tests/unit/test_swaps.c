@@ -353,14 +353,19 @@ static void tensors_that_share_a_chunk_make_it_no_dearer(void **state)
     assert_in_range((uint64_t)(1e6 * toll.most_share), 23999, 24000);
 }
 
+static void add_layers(void)
+{
+    for (uint64_t tensor = 0; tensor < 50; tensor++)
+        add_tensor(2, (struct truth){2, 20, .price = 0.02});
+}
+
 /* A stale word on the stack rides in every layer's launches for a few steps, and is then gone. */
 static void bursts_of_stray_addresses_move_nothing(void **state)
 {
     (void)state;
     begin(0);
     add_tensor(23, (struct truth){1, 20, .price = 0});
-    for (uint64_t tensor = 0; tensor < 50; tensor++)
-        add_tensor(2, (struct truth){2, 20, .price = 0.02});
+    add_layers();
     spill_last(20);
     play(30);
     assert_true(cost() == 0);
@@ -381,8 +386,7 @@ static void a_price_that_may_be_high_does_not_end_the_search(void **state)
     (void)state;
     begin(0);
     add_tensor(8, (struct truth){1, 20, .price = 0});
-    for (uint64_t tensor = 0; tensor < 50; tensor++)
-        add_tensor(2, (struct truth){2, 20, .price = 0.02});
+    add_layers();
     add_tensor(16, (struct truth){3, 20, .price = 0.02, .is_murky = true});
     spill_last(6);
     assert_int_equal(play(30), TV_STEP_REST);

@@ -11,7 +11,7 @@
 
 /* Reading a launch's arguments takes a few microseconds. */
 #define SAMPLES_A_SECOND 2000
-#define LIGHT_SAMPLES_A_SECOND 100
+#define THINNED_FROM 100 /* launches a second; fewer cost nothing to read */
 #define MOST_THINNING 4
 #define LONGEST_STRIDE 8
 
@@ -202,7 +202,7 @@ void tv_watch_set(enum tv_watching watching)
     bool is_light = watching == TV_WATCH_LIGHTLY;
     watch.one_in = launches_for_each(SAMPLES_A_SECOND);
     watch.thinning =
-        is_light ? (unsigned)tv_min(launches_for_each(LIGHT_SAMPLES_A_SECOND), MOST_THINNING) : 1;
+        is_light ? (unsigned)tv_min(launches_for_each(THINNED_FROM), MOST_THINNING) : 1;
     watch.stride = is_light ? (unsigned)tv_min(watch.one_in, LONGEST_STRIDE) : 1;
     watch.is_on = watching != TV_WATCH_NOTHING;
 }
