@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 from ctypes import c_char, c_uint64
 
 import pytest
@@ -217,25 +218,62 @@ def test_a_tower_that_comes_into_use_comes_back(stage, graph):
     assert model.is_whole()
 
 
-def test_a_settled_job_of_many_launches_is_sampled_less_and_still_adapts(stage):
-    model = stage("--spill-cold", "1G", graph=False)
-    tower = model.add(EMBEDDING, "convolution", launches=0)
-    decoder = [model.add(LAYER, "gemm") for _ in range(LAYERS)]
+def samples_a_second(model, seconds, pause=0):
+    """In the median second, since a check reads every launch for a moment."""
+
+    def samples():
+        return sum(model.gpus.calls(f"cu{kind}GetParamInfo") for kind in ("Func", "Kernel")) / 3
+
+    counts = []
+    for _ in range(seconds):
+        before, end = samples(), model.clock.now + 1
+        while model.clock.now < end:
+            model.step()
+            model.clock.advance(pause, steps=1)
+        counts.append(samples() - before)
+    return statistics.median(counts)
+
+
+@pytest.mark.parametrize("option", ["--spill", "--spill-cold"])
+def test_a_tower_inside_one_block_comes_back_in_a_job_of_many_launches(stage, option):
+    model = stage(option, "1G", graph=False)
     model.add(MIB, "norm", reads=0, launches=200)
-
-    def arguments_read():
-        return sum(model.gpus.calls(f"cu{kind}GetParamInfo") for kind in ("Func", "Kernel"))
-
-    assert model.run(15) < 3
-    before, moved = arguments_read(), moves(model)
-    model.run(10)
-    samples_a_second = (arguments_read() - before) / 3 / 10
-    assert 200 < samples_a_second < 1000 and moves(model) == moved, model.log()
-    model.change(tower, launches=1)
+    block = model.client.alloc(LAYERS * LAYER + EMBEDDING)
+    decoder = [model.add(LAYER, "gemm", block + at * LAYER) for at in range(LAYERS)]
+    addresses = range(block + LAYERS * LAYER, block + LAYERS * LAYER + EMBEDDING, 32 * MIB)
+    tower = [model.add(32 * MIB, "convolution", address, launches=0) for address in addresses]
+    assert model.run(15) < 4
+    for tensor in tower:
+        model.change(tensor, launches=1)
     for layer in decoder[:3]:
         model.change(layer, launches=0)
     assert model.step() > 10
-    assert model.run(30) < 3, model.log()
+    time = model.run(30)
+    assert time < 4 if option == "--spill-cold" else time > 10, model.log()
+
+
+def test_a_settled_job_is_sampled_less_and_more_of_it_when_it_slows(stage):
+    model = stage("--spill-cold", "1G", graph=False)
+    load(model)
+    model.add(MIB, "norm", reads=0, launches=200)
+    model.run(1)
+    assert samples_a_second(model, 1) > 1500
+    model.run(18)
+    moved = moves(model)
+    assert 300 < samples_a_second(model, 9) < 600
+    assert 150 < samples_a_second(model, 7, pause=0.2) < 600
+    assert moves(model) == moved, model.log()
+
+
+def test_a_quick_job_that_fits_is_not_sampled_and_is_placed_once_it_is_slow_and_too_large(stage):
+    model = stage("--spill-cold", "1G", graph=False)
+    quick = model.add(MIB, "norm", reads=0, launches=20000)
+    assert samples_a_second(model, 1) == 0
+    model.remove(quick)
+    load(model)
+    assert model.step() > 10
+    assert samples_a_second(model, 3, pause=0.3) > 30
+    assert model.run(15) == pytest.approx(all_on_device(stage), rel=0.02), model.log()
 
 
 def test_a_cache_that_fills_comes_back(stage):

@@ -11,9 +11,11 @@
 
 /* Reading a launch's arguments takes a few microseconds. */
 #define SAMPLES_A_SECOND 2000
-#define THINNED_FROM 100 /* launches a second; fewer cost nothing to read */
+#define LIGHT_SAMPLES_A_SECOND 200
 #define MOST_THINNING 4
-#define LONGEST_STRIDE 8
+/* Merely coming here takes one, with cold caches. A job that slows must still use up its stride. */
+#define VISITS_A_SECOND 400
+#define LONGEST_STRIDE 32
 
 static pthread_mutex_t lock = TV_MUTEX;
 static struct tv_heat_map maps[TV_MAX_GPUS];
@@ -23,7 +25,9 @@ static struct {
     atomic_uint one_in;
     /* Samples are this many times rarer, and the maps age as much slower, so rates stay as sure. */
     atomic_uint thinning;
-    atomic_uint stride; /* on average, one launch in so many comes here at all */
+    atomic_uint stride;       /* on average, one launch in so many comes here at all */
+    _Atomic uint64_t kernels; /* launched since the maps last aged, going by the strides */
+    double pace;              /* those for each second, in the span before */
     _Atomic enum tv_window window;
     atomic_bool is_full;
     uint64_t launches_left; /* of the window */
@@ -127,19 +131,19 @@ bool tv_watch_skips_launch(void)
 /* Returns how many launches this one stands for, or 0 if it is not in the sample. */
 static unsigned draw_kernel(unsigned thinning)
 {
-    unsigned stride = watch.stride;
-    unsigned one_in = watch.one_in * thinning;
-    to_skip = draw_below(2 * stride - 1);
+    bool reads_all = watch.window;
+    unsigned stride = reads_all ? 1 : watch.stride;
+    unsigned one_in = reads_all ? 1 : watch.one_in * thinning;
+    to_skip = stride > 1 ? draw_below(2 * stride - 1) : 0;
+    watch.kernels += 1 + to_skip;
     return draw_below(one_in) < stride ? one_in : 0;
 }
 
 void tv_watch_launch(const struct tv_launch *launch, struct tv_lap *lap)
 {
-    if (!atomic_load_explicit(&watch.is_on, memory_order_relaxed))
-        return;
     unsigned thinning = watch.thinning;
-    unsigned one_in = launch->is_graph || watch.window ? 1 : draw_kernel(thinning);
-    if (!one_in)
+    unsigned one_in = launch->is_graph ? 1 : draw_kernel(thinning);
+    if (!one_in || !watch.is_on)
         return;
     double weight = (double)one_in / thinning;
     struct tv_addresses found;
@@ -190,20 +194,23 @@ void tv_watch_context_ended(CUcontext context)
     tv_watch_unlock();
 }
 
-static unsigned launches_for_each(double samples_a_second)
+static unsigned from_1_to(unsigned most, double value)
 {
-    return maps[0].seconds > 0
-               ? 1 + (unsigned)(maps[0].launches / maps[0].seconds / samples_a_second)
-               : 1;
+    return (unsigned)tv_larger(tv_smaller(value, most), 1);
 }
 
+/* Thinning follows the latest pace, so that a job which has slowed is understood the sooner. */
 void tv_watch_set(enum tv_watching watching)
 {
-    bool is_light = watching == TV_WATCH_LIGHTLY;
-    watch.one_in = launches_for_each(SAMPLES_A_SECOND);
-    watch.thinning =
-        is_light ? (unsigned)tv_min(launches_for_each(THINNED_FROM), MOST_THINNING) : 1;
-    watch.stride = is_light ? (unsigned)tv_min(watch.one_in, LONGEST_STRIDE) : 1;
+    double usual_pace = maps[0].seconds > 0 ? maps[0].launches / maps[0].seconds : 0;
+    unsigned one_in = 1 + (unsigned)(usual_pace / SAMPLES_A_SECOND);
+    unsigned thinning = from_1_to(MOST_THINNING, watch.pace / LIGHT_SAMPLES_A_SECOND / one_in);
+    unsigned stride = from_1_to(LONGEST_STRIDE, watch.pace / VISITS_A_SECOND);
+    watch.one_in = one_in;
+    watch.thinning = watching == TV_WATCH_LIGHTLY ? thinning : 1;
+    watch.stride = watching == TV_WATCH_NOTHING   ? stride
+                   : watching == TV_WATCH_LIGHTLY ? from_1_to(one_in * thinning, stride)
+                                                  : 1;
     watch.is_on = watching != TV_WATCH_NOTHING;
 }
 
@@ -227,6 +234,8 @@ void tv_watch_age(double seconds)
     for (int i = 0; i < TV_MAX_GPUS; i++)
         tv_heat_age(&maps[i], share * seconds, watch.launches, watch.one_in);
     watch.launches = 0;
+    if (seconds > 0)
+        watch.pace = (double)atomic_exchange(&watch.kernels, 0) / seconds;
 }
 
 void tv_window_open(enum tv_window window, uint64_t launches, unsigned laps)
