@@ -137,7 +137,7 @@ ROWS = {
     ),
     # It is bound by the CPU, whose speed can change by half from one token to the next.
     "transformers-14b": Row(
-        "transformers", 27.0, 2, within(1.02), timed=8, is_sliced=True, teams=10
+        "transformers", 27.0, 2, within(1.02), timed=8, is_sliced=True, teams=20
     ),
 }
 
