@@ -15,6 +15,7 @@
 #define CLAIM 5
 
 #define MOST_VOTES 16
+#define RIVAL_WINS 1.5
 #define LOOKS_WRITTEN 3
 
 /* A new address takes the place of the least used. */
@@ -30,6 +31,26 @@ static struct tv_spot *spot_at(struct tv_evidence *evidence, uint64_t offset)
     return least;
 }
 
+/* Equals must not take turns, or the chunk's kind and price would change with them. */
+static void vote(struct tv_evidence *evidence, uint64_t kernel, double times)
+{
+    if (kernel == evidence->user.kernel) {
+        evidence->user.references += times;
+        evidence->votes += evidence->votes < MOST_VOTES;
+        return;
+    }
+    if (kernel != evidence->rival.kernel)
+        evidence->rival = (struct tv_user){.kernel = kernel};
+    evidence->rival.references += times;
+    if (evidence->votes) {
+        evidence->votes--;
+    } else if (evidence->rival.references > RIVAL_WINS * evidence->user.references) {
+        evidence->user = evidence->rival;
+        evidence->rival = (struct tv_user){0};
+        evidence->votes = 1;
+    }
+}
+
 void tv_heat_refer(struct tv_heat *chunk, uint64_t address, uint64_t kernel, double times)
 {
     struct tv_evidence *evidence = &chunk->evidence;
@@ -38,12 +59,7 @@ void tv_heat_refer(struct tv_heat *chunk, uint64_t address, uint64_t kernel, dou
     evidence->references = tv_larger(evidence->references, spot->references);
     evidence->all_references += times;
     evidence->fresh += times;
-    if (!evidence->votes)
-        evidence->kernel = kernel;
-    if (evidence->kernel != kernel)
-        evidence->votes--;
-    else if (evidence->votes < MOST_VOTES)
-        evidence->votes++;
+    vote(evidence, kernel, times);
 }
 
 /* A weight is written once, as it loads. Memory that was blank has merely become new. */
@@ -112,9 +128,14 @@ void tv_heat_age(struct tv_heat_map *map, double seconds, double launches, doubl
             evidence->spots[spot].references *= kept;
         evidence->references *= kept;
         evidence->all_references *= kept;
+        evidence->user.references *= kept;
+        evidence->rival.references *= kept;
         evidence->seconds = (evidence->seconds + seconds) * kept;
         evidence->peak_rate *= long_kept;
         evidence->writes *= long_kept;
+        evidence->departures *= long_kept;
+        evidence->departures += map->chunks[i].is_on_host && !evidence->was_on_host;
+        evidence->was_on_host = map->chunks[i].is_on_host;
         review_leader(&map->chunks[i], map->usual_rate, seconds, one_in);
     }
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "policy/evidence.h"
+#include "policy/prices.h"
 
 #define YOUTH 1.0           /* seconds of work */
 #define PART (512 * TV_MIB) /* of a long tensor, whose parts may differ */
@@ -35,8 +36,8 @@ static void classify_run(struct tv_heat *leader, const struct tv_heat *end, bool
         chunk->run_bytes = bytes;
         chunk->rate = rate;
         chunk->stake = 0;
-        chunk->kind =
-            tv_mix(tv_mix(tv_mix(led_by->kernel, bytes), part), tv_content_of(&chunk->evidence));
+        chunk->kind = tv_mix(tv_mix(tv_mix(led_by->user.kernel, bytes), part),
+                             tv_content_of(&chunk->evidence));
         chunk->is_young = chunk->evidence.seconds < YOUTH || chunk->evidence.looks < 2;
         chunk->is_quiet = rate < TV_QUIET_RATE;
         if (!chunk->is_young)
@@ -73,15 +74,6 @@ static double usual_rate(struct tv_heat_map *map)
     return tv_own_rate(map->order[at]);
 }
 
-static struct tv_kind_record *record_of(struct tv_heat_map *map, uint64_t kind)
-{
-    for (struct tv_kind_record *record = map->kinds; record < map->kinds + TV_KINDS; record++) {
-        if (record->kind == kind)
-            return record;
-    }
-    return NULL;
-}
-
 static double risk_of(const struct tv_heat_map *map, const struct tv_heat *chunk)
 {
     const struct tv_evidence *evidence = &chunk->evidence;
@@ -99,10 +91,10 @@ static double guessed_cost(const struct tv_heat_map *map, const struct tv_heat *
     double usual = map->usual_rate;
     double rate = chunk->rate < 4 * usual && chunk->rate > usual / 4 ? usual : chunk->rate;
     if (chunk->is_young)
-        return tv_larger(rate, usual) * TV_BUS_PRICE;
+        return tv_larger(rate, usual) * map->usual_price;
     if (chunk->is_quiet && !chunk->evidence.is_cleared)
         rate = tv_larger(rate, TV_QUIET_RATE);
-    return rate * TV_BUS_PRICE * (tv_content_of(&chunk->evidence) == TV_BLANK ? 0.5 : 1);
+    return rate * map->usual_price * (tv_content_of(&chunk->evidence) == TV_BLANK ? 0.5 : 1);
 }
 
 static double cost_at(const struct tv_heat_map *map, const struct tv_heat *chunk, double price)
@@ -126,6 +118,8 @@ static void appraise(const struct tv_heat_map *map, struct tv_heat *chunk,
     chunk->least_cost = cost_at(map, chunk, evidence->price.likely);
     if (chunk->is_quiet)
         chunk->needs_trial = !evidence->is_cleared;
+    else if (record && record->is_stale)
+        chunk->needs_trial = true;
     else /* a trial of what is on the host takes three moves, so there an older price will do */
         chunk->needs_trial = chunk->is_on_host
                                  ? !evidence->price.is_known && !evidence->price.is_measured
@@ -135,8 +129,11 @@ static void appraise(const struct tv_heat_map *map, struct tv_heat *chunk,
 static void mark_promising(struct tv_heat *leader, const struct tv_heat *end)
 {
     bool has_free_part = false;
-    for (const struct tv_heat *chunk = leader; chunk < end; chunk++)
-        has_free_part |= chunk->evidence.price.is_measured && chunk->evidence.price.at_most < FREE;
+    for (const struct tv_heat *chunk = leader; chunk < end; chunk++) {
+        const struct tv_price *price = &chunk->evidence.price;
+        has_free_part |=
+            price->is_measured && price->likely < FREE && price->at_most < TV_CHEAP_PRICE;
+    }
     for (struct tv_heat *chunk = leader; chunk < end; chunk++)
         chunk->is_promising = has_free_part && !chunk->evidence.price.is_measured &&
                               tv_content_of(&chunk->evidence) == TV_UNCHANGED;
@@ -146,16 +143,18 @@ void tv_heat_appraise(struct tv_heat_map *map)
 {
     struct tv_heat *end = map->chunks + map->count;
     map->usual_rate = usual_rate(map);
+    map->usual_price = tv_usual_price(map);
     for (struct tv_heat *leader = map->chunks, *next; leader < end; leader = next) {
         for (next = leader + 1; next < end && next->continues && !next->evidence.leads;)
             next++;
         classify_run(leader, next, !leader->continues);
         mark_promising(leader, next);
     }
+    tv_prices_mark_stale(map);
     const struct tv_kind_record *record = NULL;
     for (struct tv_heat *chunk = map->chunks; chunk < end; chunk++) {
         if (chunk == map->chunks || chunk->kind != chunk[-1].kind)
-            record = record_of(map, chunk->kind);
+            record = tv_record_of(map, chunk->kind);
         appraise(map, chunk, record);
     }
 }
@@ -164,84 +163,5 @@ double tv_heat_step(const struct tv_heat_map *map, const struct tv_heat *chunk)
 {
     double rate =
         !chunk || chunk->is_quiet ? map->usual_rate : tv_smaller(chunk->rate, map->usual_rate);
-    return map->seconds > 0 ? tv_larger(map->launches / map->seconds / rate, 1) : 1;
-}
-
-static double blend(double old, double fresh, double weight)
-{
-    return (1 - weight) * old + weight * fresh;
-}
-
-/* A low price will be acted on, so it takes two trials. So do giving up, and a cost elsewhere. */
-static void learn_price(struct tv_kind_record *record, struct tv_comparison found)
-{
-    struct tv_price *price = &record->price;
-    record->trials++;
-    if (found.exposure > 0) {
-        double weight = price->is_measured ? 0.5 : 1;
-        double likely = tv_larger(found.excess - found.noise, 0) / found.exposure;
-        double at_most = (tv_larger(found.excess, 0) + found.noise) / found.exposure;
-        double before = price->is_measured ? record->elsewhere : 0;
-        double now = found.elsewhere / found.exposure;
-        record->elsewhere = price->is_measured ? tv_smaller(before, now) : now;
-        price->found =
-            blend(price->found - before, found.excess / found.exposure, weight) + record->elsewhere;
-        price->likely = blend(price->likely - before, likely, weight) + record->elsewhere;
-        price->at_most = blend(price->at_most - before, at_most, weight) + record->elsewhere;
-        price->is_measured = true;
-    } else if (!price->is_measured) {
-        price->likely = price->at_most = TV_BUS_PRICE;
-    }
-    price->is_known = record->trials >= 2 ||
-                      (price->is_measured && price->likely - record->elsewhere >= TV_CHEAP_PRICE);
-}
-
-/* Where a cost is found, the next trial takes half as many of the suspects. */
-static void learn_hidden_cost(struct tv_heat *chunk, uint64_t bytes, struct tv_comparison found)
-{
-    struct tv_evidence *evidence = &chunk->evidence;
-    bool is_dear = found.elsewhere > found.usual / 100;
-    evidence->hidden_cost =
-        is_dear ? found.elsewhere / (found.usual + found.elsewhere) / (double)bytes : 0;
-    evidence->suspects = is_dear ? bytes : 0;
-    evidence->is_cleared = !is_dear || bytes == chunk->bytes || bytes <= PART / 4;
-}
-
-void tv_heat_learn(struct tv_heat_map *map, uint64_t kind, struct tv_comparison found)
-{
-    if (kind && found.exposure == 0 && tv_depose_strays(map))
-        return;
-    struct tv_kind_record *record = kind ? record_of(map, kind) : NULL;
-    if (kind && !record) {
-        record = &map->kinds[map->kinds_made++ % TV_KINDS];
-        *record = (struct tv_kind_record){.kind = kind};
-    }
-    if (record)
-        learn_price(record, found);
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < map->count; i++)
-        bytes += map->chunks[i].evidence.is_in_trial ? map->chunks[i].bytes : 0;
-    for (struct tv_heat *chunk = map->chunks; chunk < map->chunks + map->count; chunk++) {
-        if (!chunk->evidence.is_in_trial)
-            continue;
-        if (record)
-            chunk->evidence.price = record->price;
-        else
-            learn_hidden_cost(chunk, bytes, found);
-        chunk->evidence.is_in_trial = false;
-        chunk->evidence.is_fetched &= record && !record->price.is_known;
-    }
-}
-
-void tv_heat_doubt(struct tv_heat_map *map)
-{
-    for (struct tv_heat *chunk = map->chunks; chunk < map->chunks + map->count; chunk++) {
-        struct tv_kind_record *record = record_of(map, chunk->kind);
-        if (!chunk->is_on_host || chunk->evidence.price.likely >= TV_CHEAP_PRICE)
-            continue;
-        if (record)
-            *record = (struct tv_kind_record){0};
-        chunk->evidence.price = (struct tv_price){0};
-        chunk->evidence.is_cleared = false;
-    }
+    return 1 / rate;
 }

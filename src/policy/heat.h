@@ -9,11 +9,5 @@
 
 void tv_heat_appraise(struct tv_heat_map *map);
 
-/* How many launches make one step of the work that refers to the chunk. */
+/* The seconds of one step of the work that refers to the chunk, or of all the work for NULL. */
 double tv_heat_step(const struct tv_heat_map *map, const struct tv_heat *chunk);
-
-/* Ends the trial of the chunks that are in one. `kind` is theirs, or 0 if they were quiet. */
-void tv_heat_learn(struct tv_heat_map *map, uint64_t kind, struct tv_comparison found);
-
-/* The work has slowed: forgets the low prices of what is on the host. */
-void tv_heat_doubt(struct tv_heat_map *map);

@@ -33,8 +33,11 @@ struct tv_evidence {
     double all_references;
     double seconds;
     double peak_rate;
-    double writes;   /* the looks that found it changed; fades slowly */
-    uint64_t kernel; /* the one that refers to it most; 0 if none ever has */
+    double writes; /* the looks that found it changed; fades slowly */
+    struct tv_user {
+        uint64_t kernel; /* 0 if there has been none */
+        double references;
+    } user, rival; /* the kernel that stands for all that refer to it, and the latest other one */
     unsigned votes;
     bool leads;
     double dissent; /* for how long its rate has spoken against `leads` */
@@ -52,6 +55,8 @@ struct tv_evidence {
     bool is_cleared;
     bool is_fetched; /* brought to the device for a trial, which it awaits */
     bool is_in_trial;
+    bool was_on_host;
+    double departures; /* from the device; fades slowly */
 };
 
 struct tv_heat {
@@ -92,12 +97,17 @@ struct tv_heat_map {
     size_t count;
     double launches; /* these two fade together */
     double seconds;
-    double usual_rate; /* of memory that each step reads once */
+    double usual_rate;  /* of memory that each step reads once */
+    double usual_price; /* of memory that is read whole, going by the trials so far */
+    double noise;       /* of the latest trial, in nanoseconds for each step */
     struct tv_kind_record {
         uint64_t kind;
         struct tv_price price;
         unsigned trials;
         double elsewhere; /* the part of the price that launches did not account for */
+        double pace;      /* the usual rate at its latest trial, */
+        double noise;     /* and that trial's noise, as a price */
+        bool is_stale;    /* a trial would now be much surer */
     } kinds[TV_KINDS];
     unsigned kinds_made;
 };
@@ -105,6 +115,7 @@ struct tv_heat_map {
 /* The price of reading a chunk once, over a bus of 50 GB/s. */
 #define TV_BUS_PRICE 0.02
 #define TV_CHEAP_PRICE (TV_BUS_PRICE / 2)
+#define TV_SURELY_CHEAP (TV_BUS_PRICE / 8)
 
 /* The guard links no libm. */
 static inline double tv_larger(double a, double b)
@@ -115,6 +126,12 @@ static inline double tv_larger(double a, double b)
 static inline double tv_smaller(double a, double b)
 {
     return a < b ? a : b;
+}
+
+/* The chunk's bytes, once for each reference in a usual step. */
+static inline double tv_heat_exposure(const struct tv_heat_map *map, const struct tv_heat *chunk)
+{
+    return (double)chunk->bytes * chunk->rate / map->usual_rate;
 }
 
 struct tv_heat *tv_heat_at(const struct tv_heat_map *map, uint64_t address);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "policy/candidates.h"
 #include "policy/evidence.h"
 #include "policy/placement.h"
 #include "policy/room.h"
@@ -20,8 +21,6 @@
 /* It ends where the host costs less than this share of the time, or after so many vain trials. */
 #define NEGLIGIBLE 0.01
 #define MOST_FRUITLESS 14
-/* In that share, a price that may be above this counts at its highest. */
-#define SURELY_CHEAP (TV_BUS_PRICE / 8)
 
 /* How many times dearer a chunk must be than the one whose place it takes. */
 #define MARGIN 1.25
@@ -29,10 +28,10 @@
 /* Moving a byte each way, and making host memory for one, must pay for itself in half a minute. */
 #define LEAST_GAIN (0.24e-9 / 30)
 
+/* Whatever has sent a chunk to the host this often of late, it is no cheap one. */
+#define RESTLESS 5
+
 #define LARGEST_PLAN (2 * TV_GIB)
-#define LARGEST_TRIAL (512 * TV_MIB)
-#define ENOUGH_FOR_A_TRIAL (256 * TV_MIB)
-#define LARGEST_WRITTEN_TRIAL (128 * TV_MIB)
 
 void tv_search_age(struct tv_search *search, double seconds)
 {
@@ -78,6 +77,12 @@ void tv_search_note(struct tv_search *search, enum tv_step step)
         search->is_settled = step == TV_STEP_REST;
 }
 
+/* It holds the end of one tensor and the start of another, so its price says little of either. */
+static bool is_mixed(const struct tv_heat *chunk)
+{
+    return chunk->continues && chunk->leader == chunk;
+}
+
 /* Among equals the largest tensor goes first, and then the oldest: that is often an embedding. */
 static int by_cost(const void *first, const void *second)
 {
@@ -87,6 +92,8 @@ static int by_cost(const void *first, const void *second)
         return a->cost < b->cost ? -1 : 1;
     if (a->run_bytes != b->run_bytes)
         return a->run_bytes > b->run_bytes ? -1 : 1;
+    if (is_mixed(a) != is_mixed(b))
+        return is_mixed(a) ? 1 : -1;
     if (a->block != b->block)
         return a->block < b->block ? -1 : 1;
     return (a > b) - (a < b);
@@ -137,15 +144,6 @@ struct plan {
     uint64_t moved;
 };
 
-/* It was fetched for a trial, or one trial has found it cheap and a second is to confirm that. */
-static bool awaits_trial(const struct tv_heat *chunk)
-{
-    const struct tv_evidence *evidence = &chunk->evidence;
-    return chunk->needs_trial && !chunk->is_on_host && chunk->bytes <= LARGEST_TRIAL &&
-           (evidence->is_fetched ||
-            (!chunk->is_quiet && evidence->price.is_measured && !evidence->price.is_known));
-}
-
 static bool is_guess(const struct tv_heat *chunk)
 {
     return chunk->is_quiet ? !chunk->evidence.is_cleared : !chunk->evidence.price.is_measured;
@@ -153,11 +151,14 @@ static bool is_guess(const struct tv_heat *chunk)
 
 static bool makes_way(const struct plan *plan, const struct tv_heat *out, const struct tv_heat *in)
 {
-    if (!may_leave(out) || out->is_young || awaits_trial(out))
+    if (!may_leave(out) || out->is_young || tv_awaits_trial(out))
         return false;
-    double margin = plan->margin * (is_guess(out) || is_guess(in) ? MARGIN_OF_GUESSES : MARGIN);
+    bool is_cheap = !out->is_quiet && out->evidence.price.at_most < TV_CHEAP_PRICE;
+    bool is_sure = !is_guess(out) && (is_cheap || !is_guess(in));
+    double margin = plan->margin * (is_sure ? MARGIN : MARGIN_OF_GUESSES);
     return margin == 0 ||
-           (out->cost * margin < in->mid_cost && in->mid_cost - out->cost > LEAST_GAIN);
+           (out->evidence.departures < RESTLESS && out->cost * margin < in->mid_cost &&
+            in->mid_cost - out->cost > LEAST_GAIN);
 }
 
 /* Finds room for a chunk of the host's, or changes nothing. */
@@ -209,12 +210,15 @@ static bool is_far_from(double value, double usual, double factor)
 static double cost_to_beat(const struct tv_heat_map *map, struct tv_search *search)
 {
     double dearest = 0, sum = 0, feared = 0;
+    bool has_stale = false;
     for (const struct tv_heat *chunk = map->chunks; chunk < map->chunks + map->count; chunk++) {
         if (!chunk->is_on_host)
             continue;
         dearest = chunk->mid_cost > dearest ? chunk->mid_cost : dearest;
         sum += chunk->least_cost * (double)chunk->bytes;
-        bool is_cheap = chunk->evidence.price.at_most < SURELY_CHEAP;
+        has_stale |= chunk->needs_trial && !is_guess(chunk);
+        /* A price that may be higher counts at its highest. */
+        bool is_cheap = chunk->evidence.price.at_most < TV_SURELY_CHEAP;
         feared += (is_cheap ? chunk->least_cost : chunk->cost) * (double)chunk->bytes;
     }
     double in_a_step = sum / map->usual_rate;
@@ -231,85 +235,14 @@ static double cost_to_beat(const struct tv_heat_map *map, struct tv_search *sear
         search->pace = map->usual_rate;
         search->fruitless = MOST_FRUITLESS;
     }
-    return search->fruitless < MOST_FRUITLESS ? dearest : 0;
-}
-
-/* Its trial could take seconds. It need not seem written, where each step gives the same values. */
-static bool may_be_workspace(const struct tv_heat_map *map, const struct tv_heat *chunk)
-{
-    return chunk->rate > 8 * map->usual_rate &&
-           (chunk->evidence.written_for ||
-            (chunk->evidence.has_bits && chunk->run_bytes < LARGEST_TRIAL));
-}
-
-static bool is_worth_trying(const struct tv_heat_map *map, const struct tv_heat *chunk, double bar)
-{
-    if (!chunk->needs_trial || chunk->is_young || tv_heat_is_unsure(chunk) ||
-        chunk->block_bytes <= TV_PAGE)
-        return false;
-    if (chunk->is_on_host || awaits_trial(chunk))
-        return true;
-    bool may_gain = chunk->is_promising || chunk->floor * MARGIN + LEAST_GAIN < bar;
-    return may_gain && !may_be_workspace(map, chunk);
-}
-
-static bool are_alike(const struct tv_heat *a, const struct tv_heat *b)
-{
-    return a->is_on_host == b->is_on_host && a->is_quiet == b->is_quiet &&
-           a->evidence.is_fetched == b->evidence.is_fetched &&
-           (a->is_quiet ? a->evidence.suspects == b->evidence.suspects : a->kind == b->kind);
-}
-
-/*
- * The one that looks cheapest, or else the one in the largest tensor: a stray address can make an
- * embedding look busy. One that awaits a trial goes first, and then a promising one.
- */
-static const struct tv_heat *candidate(const struct tv_heat_map *map, bool on_host, double bar,
-                                       bool by_size)
-{
-    const struct tv_heat *best = NULL;
-    for (size_t i = 0; i < map->count; i++) {
-        const struct tv_heat *chunk = map->order[i];
-        if (chunk->is_on_host != on_host || !is_worth_trying(map, chunk, bar) ||
-            chunk->bytes > LARGEST_TRIAL)
-            continue;
-        if (awaits_trial(chunk))
-            return chunk;
-        if (!best || chunk->is_promising > best->is_promising ||
-            (by_size && !best->is_promising && chunk->run_bytes > best->run_bytes))
-            best = chunk;
-    }
-    return best;
-}
-
-/* Puts a chunk on that side into a trial, with others like it. False if none is worth one. */
-static bool pick_trial(struct tv_heat_map *map, bool on_host, double bar, bool by_size)
-{
-    const struct tv_heat *first = candidate(map, on_host, bar, by_size);
-    if (!first)
-        return false;
-    uint64_t enough = first->evidence.written_for ? LARGEST_WRITTEN_TRIAL
-                      : first->is_quiet           ? LARGEST_TRIAL
-                                                  : ENOUGH_FOR_A_TRIAL;
-    if (first->is_quiet && first->evidence.suspects)
-        enough = first->evidence.suspects / 2;
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < map->count && bytes < enough; i++) {
-        struct tv_heat *chunk = map->order[i];
-        if (are_alike(chunk, first) && is_worth_trying(map, chunk, bar) &&
-            bytes + chunk->bytes <= LARGEST_TRIAL) {
-            chunk->evidence.is_in_trial = true;
-            bytes += chunk->bytes;
-        }
-    }
-    return true;
+    return search->fruitless < MOST_FRUITLESS && !has_stale ? dearest : 0;
 }
 
 static bool plan_fetch(struct plan plan)
 {
     struct tv_heat_map *map = plan.map;
     plan.margin = 0;
-    pick_trial(map, true, 0, false);
+    tv_pick_trial(map, true, 0, false);
     for (struct tv_heat *chunk = map->chunks; chunk < map->chunks + map->count; chunk++) {
         if (chunk->evidence.is_in_trial)
             bring_in(&plan, chunk);
@@ -335,8 +268,8 @@ enum tv_step tv_next_step(struct tv_heat_map *map, struct tv_search *search, str
     if (plan_swaps(plan))
         return TV_STEP_MOVE;
     double bar = cost_to_beat(map, search);
-    bar = search->spent < ALLOWANCE - KEPT_FOR_FETCHES ? bar : 0;
-    if (search->spent < 2 * ALLOWANCE && pick_trial(map, false, bar, search->fruitless % 3 == 2))
+    bar = search->spent < ALLOWANCE - KEPT_FOR_FETCHES ? (bar - LEAST_GAIN) / MARGIN : 0;
+    if (search->spent < 2 * ALLOWANCE && tv_pick_trial(map, false, bar, search->fruitless % 3 == 2))
         return TV_STEP_TRY;
     if (search->spent < ALLOWANCE && plan_fetch(plan))
         return TV_STEP_FETCH;

@@ -1,8 +1,8 @@
 #include "policy/toll.h"
 
-static void add_share(double *share, const struct tv_heat *chunk, double price)
+static void add_share(double *share, const struct tv_heat *chunk, double price, double guess)
 {
-    price = chunk->evidence.price.is_measured ? tv_larger(price, 0) : TV_BUS_PRICE;
+    price = chunk->evidence.price.is_measured ? tv_larger(price, 0) : guess;
     double cost = chunk->rate * price / 1e9 + chunk->evidence.hidden_cost;
     *share = tv_smaller(*share + cost * (double)chunk->bytes, 0.99);
 }
@@ -20,9 +20,9 @@ struct tv_toll tv_heat_toll(const struct tv_heat_map *map)
         toll.cheap += !chunk->is_quiet && is_cheap ? chunk->bytes : 0;
         if (chunk->is_quiet ? chunk->evidence.is_cleared : price->is_measured)
             toll.timed += chunk->bytes;
-        add_share(&toll.share, chunk, price->found);
-        add_share(&toll.least_share, chunk, price->likely);
-        add_share(&toll.most_share, chunk, price->at_most);
+        add_share(&toll.share, chunk, price->found, map->usual_price);
+        add_share(&toll.least_share, chunk, price->likely, map->usual_price);
+        add_share(&toll.most_share, chunk, price->at_most, map->usual_price);
     }
     return toll;
 }

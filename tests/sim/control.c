@@ -13,6 +13,7 @@ static const struct sim_field machine_fields[] = {
     MACHINE(nvml_pid_offset),
     MACHINE(rdma),
     MACHINE(junk),
+    MACHINE(bus_noise),
     SIM_TEXT(struct sim_machine, fail_call),
     MACHINE(fail_spares),
     MACHINE(fail_skip),

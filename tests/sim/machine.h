@@ -50,6 +50,7 @@ struct sim_machine {
     sim_count nvml_pid_offset; /* added to each pid that NVML lists, as if from another namespace */
     sim_count rdma;            /* device attribute 110 */
     sim_count junk;            /* new VMM memory is not zero, which no driver promises */
+    sim_count bus_noise;       /* reading the host varies by up to twice so many percent */
 
     /* After `fail_skip` matching calls, the next `fail_times` answer `fail_code` and do nothing. */
     char fail_call[64];    /* an exported or base name, or "*" */

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from support import MIB
 from support.sim_client import RELAXED
 
-MARK_EVERY = 32 * MIB
 ONCE = 1000  # in thousandths of each byte
 
 
@@ -22,10 +21,10 @@ class Tensor:
 
 
 class Model:
-    def __init__(self, client, clock, graph=True):
+    def __init__(self, client, clock, graph=True, mark_every=32 * MIB):
         self.client, self.clock, self.uses_graph = client, clock, graph
         self.context, self.stream = client.get("cuCtxGetCurrent"), client.stream()
-        self.tensors = []
+        self.tensors, self._mark_every = [], mark_every
         self._kernels, self._marks, self._step = {}, {}, None
         self._events = [client.get("cuEventCreate", 0) for _ in range(2)]
 
@@ -38,7 +37,7 @@ class Model:
         return tensor
 
     def write(self, tensor):
-        for at in range(tensor.address, tensor.address + tensor.size, MARK_EVERY):
+        for at in range(tensor.address, tensor.address + tensor.size, self._mark_every):
             self._marks[at] = os.urandom(8)
             self.client.write(at, self._marks[at])
 

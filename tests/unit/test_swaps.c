@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "policy/evidence.h"
+#include "policy/prices.h"
 #include "policy/swaps.h"
 #include "policy/toll.h"
 #include "scratch.h"
@@ -441,6 +442,95 @@ static void the_drift_of_many_short_launches_hides_no_cost(void **state)
     assert_true(found.excess == 48e5 && found.noise < 1e4 && found.elsewhere == 0);
 }
 
+/* As in a graph of XLA's, where each review counts the same kernels in the same order. */
+static void kernels_that_share_a_chunk_do_not_change_its_kind(void **state)
+{
+    (void)state;
+    for (uint64_t kernels = 2; kernels < 40; kernels++) {
+        begin(0);
+        add_tensor(1, (struct truth){0});
+        tv_heat_refer(world.chunks, CHUNK, 99, 5); /* it was filled as it loaded */
+        uint64_t kind = 0;
+        for (int tick = 0; tick < 60; tick++) {
+            for (uint64_t kernel = 1; kernel <= kernels; kernel++)
+                tv_heat_refer(world.chunks, CHUNK, kernel, 5);
+            tv_heat_age(&world.map, TICK, 1, 1);
+            tv_heat_appraise(&world.map);
+            assert_true(tick < 10 || world.chunks->kind == kind);
+            kind = world.chunks->kind;
+        }
+        assert_int_not_equal(world.chunks->evidence.user.kernel, 99);
+    }
+}
+
+static void set_price(size_t chunk, double price)
+{
+    world.chunks[chunk].evidence.price = (struct tv_price){price, price, price, true, true};
+}
+
+static void prices_that_keep_changing_places_do_not_keep_chunks_moving(void **state)
+{
+    (void)state;
+    begin(0);
+    add_tensor(1, (struct truth){1, 20, .price = 0});
+    add_tensor(1, (struct truth){2, 20, .price = 0});
+    spill_last(1);
+    world.search = (struct tv_search){.spent = 100, .restarts = 10};
+    play(2);
+    for (int tick = 0; tick < 100; tick++) {
+        for (size_t i = 0; i < 2; i++)
+            set_price(i, world.chunks[i].is_on_host ? 0.02 : 0);
+        play(TICK);
+    }
+    assert_in_range(world.moved / CHUNK / 2, 2, 16);
+}
+
+static void learn(size_t chunk, double price, double noise)
+{
+    double exposure = 4.0 * CHUNK;
+    world.chunks[chunk].evidence.is_in_trial = true;
+    tv_heat_learn(&world.map, world.chunks[chunk].kind,
+                  (struct tv_comparison){
+                      .excess = price * exposure, .noise = noise * exposure, .exposure = exposure});
+}
+
+/* An embedding as a noisy trial saw it, a layer that was tried, and one on the host that was not. */
+static void what_is_untried_is_guessed_to_cost_what_its_like_did(void **state)
+{
+    (void)state;
+    begin(0);
+    add_tensor(1, (struct truth){1, 20, .strays = 40});
+    add_tensor(1, (struct truth){2, 20, .price = 0.06});
+    add_tensor(1, (struct truth){3, 20, .price = 0.06});
+    spill_last(1);
+    world.search = (struct tv_search){.spent = 100, .restarts = 10};
+    play(3);
+    learn(0, 0, 0.008);
+    learn(0, 0, 0.008);
+    play(1);
+    assert_false(world.chunks[0].is_on_host);
+    learn(1, 0.06, 0);
+    play(1);
+    assert_true(world.chunks[0].is_on_host);
+}
+
+static void too_little_to_show_through_the_noise_is_not_tried(void **state)
+{
+    (void)state;
+    for (int is_noisy = 0; is_noisy < 2; is_noisy++) {
+        begin(0);
+        add_tensor(1, (struct truth){1, 20, .price = 0});
+        add_tensor(4, (struct truth){2, 20, .price = 0.02});
+        spill_last(2);
+        world.search = (struct tv_search){.spent = 100, .restarts = 10};
+        play(3);
+        learn(1, 0.06, is_noisy ? 0.03 : 0);
+        world.search = (struct tv_search){0};
+        tv_next_step(&world.map, &world.search, world.space);
+        assert_int_equal(world.chunks[0].evidence.is_in_trial, !is_noisy);
+    }
+}
+
 static void two_models(size_t *first, size_t *second, double noise)
 {
     begin(noise);
@@ -565,6 +655,10 @@ int main(void)
         cmocka_unit_test(a_leader_that_a_trial_never_sees_loses_its_run),
         cmocka_unit_test(a_cost_elsewhere_counts_only_if_two_trials_find_it),
         cmocka_unit_test(the_drift_of_many_short_launches_hides_no_cost),
+        cmocka_unit_test(kernels_that_share_a_chunk_do_not_change_its_kind),
+        cmocka_unit_test(prices_that_keep_changing_places_do_not_keep_chunks_moving),
+        cmocka_unit_test(what_is_untried_is_guessed_to_cost_what_its_like_did),
+        cmocka_unit_test(too_little_to_show_through_the_noise_is_not_tried),
         cmocka_unit_test(it_follows_long_phases),
         cmocka_unit_test(no_rhythm_makes_it_spend_a_hundredth_of_the_time_on_moves),
         cmocka_unit_test(equals_do_not_change_places),

@@ -7,10 +7,12 @@
 #include "guard/cold/notes.h"
 #include "guard/cold/pause.h"
 #include "guard/cold/watch.h"
+#include "policy/prices.h"
 
 #define STEPS 4
 #define FEWEST_LAPS 4
 #define SHORTEST_WINDOW 0.12 /* seconds: short steps vary more, and more of them cost little */
+#define OVERDUE 1.25
 #define LONGEST_WINDOW (1500 * TV_MILLISECOND)
 #define SAMPLE_SECONDS 4e-6
 #define LAP_SECONDS 12e-6
@@ -29,6 +31,7 @@ static struct {
     uint64_t kind; /* 0 for quiet chunks */
     enum tv_window window;
     uint64_t launches;
+    uint64_t overdue; /* the time by which a window should have had them */
     uint64_t began;
     double lost; /* seconds */
     uint64_t opened;
@@ -68,8 +71,10 @@ static void begin(const struct tv_gpu *gpu, struct tv_search *search, enum tv_wi
     trial.search = search;
     trial.window = window;
     const struct tv_heat_map *map = tv_watch_map(gpu);
-    double fewest = map->seconds > 0 ? SHORTEST_WINDOW * map->launches / map->seconds : 0;
-    trial.launches = tv_max((uint64_t)(STEPS * step), (uint64_t)fewest);
+    double pace = map->seconds > 0 ? map->launches / map->seconds : 0;
+    double seconds = tv_larger(STEPS * step, SHORTEST_WINDOW);
+    trial.launches = tv_max((uint64_t)(pace * seconds), STEPS);
+    trial.overdue = (uint64_t)(OVERDUE * seconds * 1e9);
     trial.began = tv_now();
     trial.lost = 0;
     open_window();
@@ -218,6 +223,18 @@ static double seconds_taken(void)
     return (double)tv_min(tv_now() - trial.began, 2 * LONGEST_WINDOW) / 1e9;
 }
 
+/* Where a step is one graph, the launches that loaded the model can make it seem to be many. */
+static bool is_window_open(void)
+{
+    uint64_t age = tv_now() - trial.opened;
+    if (age > trial.overdue) {
+        tv_watch_lock();
+        tv_window_cut_short(STEPS);
+        tv_watch_unlock();
+    }
+    return !tv_window_is_full() && age < LONGEST_WINDOW;
+}
+
 bool tv_trial_go_on(void)
 {
     static void (*const steps[])(const struct tv_pause *) = {
@@ -225,7 +242,7 @@ bool tv_trial_go_on(void)
     if (trial.stage == NONE)
         return false;
     if (!trial.closed) {
-        if (!tv_window_is_full() && tv_now() - trial.opened < LONGEST_WINDOW)
+        if (is_window_open())
             return true;
         trial.closed = tv_now();
         tv_watch_lock();

@@ -32,6 +32,8 @@ static struct {
     atomic_bool is_full;
     uint64_t launches_left; /* of the window */
     unsigned laps_left;     /* of its launches that tell something */
+    void *first_graph;      /* of the window, */
+    unsigned repeats;       /* and its launches */
     double launches;        /* since the maps last aged */
 } watch;
 
@@ -95,6 +97,8 @@ static void note_graph(const struct tv_launch *launch, struct tv_lap *lap)
     if (!graph)
         return;
     graph->launches++;
+    watch.first_graph = watch.first_graph ? watch.first_graph : launch->kernel;
+    watch.repeats += launch->kernel == watch.first_graph;
     for (size_t i = 0; watch.window && i < graph->count; i++)
         note_stake(lap, chunk_at(graph->uses[i].address), graph->uses[i].address);
 }
@@ -242,8 +246,16 @@ void tv_window_open(enum tv_window window, uint64_t launches, unsigned laps)
 {
     watch.launches_left = launches;
     watch.laps_left = laps;
+    watch.first_graph = NULL;
+    watch.repeats = 0;
     watch.is_full = false;
     watch.window = window;
+}
+
+void tv_window_cut_short(unsigned steps)
+{
+    if (watch.repeats >= steps)
+        watch.launches_left = 0;
 }
 
 void tv_window_close(void)

@@ -47,6 +47,9 @@ enum tv_window {
 /* It is full after that many launches, if `laps` of them were timed. */
 void tv_window_open(enum tv_window window, uint64_t launches, unsigned laps);
 
+/* If its first graph has been launched that often, it waits only for its laps. */
+void tv_window_cut_short(unsigned steps);
+
 /* Stops the timing. The laps stay until they are collected. */
 void tv_window_close(void);
 
