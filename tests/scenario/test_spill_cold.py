@@ -320,6 +320,16 @@ def test_a_stray_address_in_an_argument_makes_no_weight_look_cheap(stage, graph)
     assert model.run(20) == pytest.approx(all_on_device(stage), rel=0.02), model.log()
 
 
+def test_the_launches_that_load_a_model_do_not_lengthen_the_trials_of_its_graph(stage):
+    model = stage("--spill-cold", "1G")
+    for _ in range(LAYERS + 3):
+        model.add(LAYER, "gemm", reads=4 * ONCE)
+    model.client.repeat(5000, "cuLaunchKernel", model.client.kernel(), *[1] * 6, 0, 0, None, None)
+    model.run(8)
+    steps = float(re.search(r"([\d.]+) references took", model.log())[1])
+    assert 4 <= steps <= 10, model.log()
+
+
 def test_a_model_that_is_refused_without_it_loads(stage):
     size = LAYERS * LAYER + EMBEDDING + WORKSPACE
     assert stage().client.try_alloc(size) == OUT_OF_MEMORY
