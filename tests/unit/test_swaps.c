@@ -494,7 +494,7 @@ static void learn(size_t chunk, double price, double noise)
                       .excess = price * exposure, .noise = noise * exposure, .exposure = exposure});
 }
 
-/* An embedding as a noisy trial saw it, a layer that was tried, and one on the host that was not. */
+/* An embedding as a noisy trial saw it, a tried layer, and an untried one on the host. */
 static void what_is_untried_is_guessed_to_cost_what_its_like_did(void **state)
 {
     (void)state;
