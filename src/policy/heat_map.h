@@ -128,6 +128,12 @@ static inline double tv_smaller(double a, double b)
     return a < b ? a : b;
 }
 
+/* Launches a second, over the last several. */
+static inline double tv_heat_pace(const struct tv_heat_map *map)
+{
+    return map->seconds > 0 ? map->launches / map->seconds : 0;
+}
+
 /* The chunk's bytes, once for each reference in a usual step. */
 static inline double tv_heat_exposure(const struct tv_heat_map *map, const struct tv_heat *chunk)
 {

@@ -324,7 +324,7 @@ def test_the_launches_that_load_a_model_do_not_lengthen_the_trials_of_its_graph(
     model = stage("--spill-cold", "1G")
     for _ in range(LAYERS + 3):
         model.add(LAYER, "gemm", reads=4 * ONCE)
-    model.client.repeat(5000, "cuLaunchKernel", model.client.kernel(), *[1] * 6, 0, 0, None, None)
+    model.launch_as_if_loading(5000)
     model.run(8)
     steps = float(re.search(r"([\d.]+) references took", model.log())[1])
     assert 4 <= steps <= 10, model.log()

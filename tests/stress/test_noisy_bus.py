@@ -46,8 +46,7 @@ def load(model, seed):
     for at in range(dice.choice([40, 41, 48])):
         kernel = f"fusion {at % dice.choice([5, 6, 7])}"
         model.add(64 * KIB, kernel, free, blank=True, launches=dice.choice([1, 6]))
-    loading = ("cuLaunchKernel", client.kernel(), *[1] * 6, 0, 0, None, None)
-    client.repeat(dice.randrange(200, 5000), *loading)
+    model.launch_as_if_loading(dice.randrange(200, 5000))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

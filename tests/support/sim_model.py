@@ -52,6 +52,11 @@ class Model:
         self._marks = {at: mark for at, mark in self._marks.items() if at not in span}
         self._step = None
 
+    def launch_as_if_loading(self, times):
+        self.client.repeat(
+            times, "cuLaunchKernel", self.client.kernel(), *[1] * 6, 0, 0, None, None
+        )
+
     def is_whole(self):
         return all(self.client.read(at, 8) == mark for at, mark in self._marks.items())
 

@@ -70,8 +70,7 @@ static void begin(const struct tv_gpu *gpu, struct tv_search *search, enum tv_wi
     trial.gpu = gpu;
     trial.search = search;
     trial.window = window;
-    const struct tv_heat_map *map = tv_watch_map(gpu);
-    double pace = map->seconds > 0 ? map->launches / map->seconds : 0;
+    double pace = tv_heat_pace(tv_watch_map(gpu));
     double seconds = tv_larger(STEPS * step, SHORTEST_WINDOW);
     trial.launches = tv_max((uint64_t)(pace * seconds), STEPS);
     trial.overdue = (uint64_t)(OVERDUE * seconds * 1e9);

@@ -206,8 +206,7 @@ static unsigned from_1_to(unsigned most, double value)
 /* Thinning follows the latest pace, so that a job which has slowed is understood the sooner. */
 void tv_watch_set(enum tv_watching watching)
 {
-    double usual_pace = maps[0].seconds > 0 ? maps[0].launches / maps[0].seconds : 0;
-    unsigned one_in = 1 + (unsigned)(usual_pace / SAMPLES_A_SECOND);
+    unsigned one_in = 1 + (unsigned)(tv_heat_pace(&maps[0]) / SAMPLES_A_SECOND);
     unsigned thinning = from_1_to(MOST_THINNING, watch.pace / LIGHT_SAMPLES_A_SECOND / one_in);
     unsigned stride = from_1_to(LONGEST_STRIDE, watch.pace / VISITS_A_SECOND);
     watch.one_in = one_in;
