@@ -1,6 +1,7 @@
 #include "policy/prices.h"
 
 #include "policy/evidence.h"
+#include "policy/room.h"
 
 #define DEAREST_WEIGHTS (8 * TV_BUS_PRICE) /* above that, it is a workspace */
 #define FEWEST_SUSPECTS (128 * TV_MIB)
@@ -30,25 +31,37 @@ double tv_usual_price(const struct tv_heat_map *map)
     return tv_larger(sum / count, TV_BUS_PRICE);
 }
 
+bool tv_seems_cheap(const struct tv_heat *chunk)
+{
+    const struct tv_price *price = &chunk->evidence.price;
+    return chunk->is_quiet ? chunk->evidence.hidden_cost == 0
+                           : price->is_measured && price->likely < TV_CHEAP_PRICE;
+}
+
 /*
  * A graph is timed whole, so the first trials had the noise of all that was then on the host. Once
  * nothing there is surely dear, and the work is quicker for it, those prices can be found better.
+ * That takes something cheap on the device to make way, since anything dear brings the noise back.
  */
 void tv_prices_mark_stale(struct tv_heat_map *map)
 {
     const struct tv_heat *end = map->chunks + map->count;
-    double bytes = 0;
+    uint64_t in_use = 0, could_make_way = 0;
+    for (size_t i = 0; i < TV_KINDS; i++)
+        map->kinds[i].is_stale = false;
     for (const struct tv_heat *chunk = map->chunks; chunk < end; chunk++) {
-        if (!chunk->is_on_host || chunk->is_quiet)
-            continue;
-        if (!chunk->evidence.price.is_measured || chunk->evidence.price.likely >= TV_CHEAP_PRICE)
+        if (chunk->is_on_host && !tv_seems_cheap(chunk))
             return;
-        bytes += (double)chunk->bytes;
+        if (chunk->is_on_host)
+            in_use += chunk->is_quiet ? 0 : chunk->bytes;
+        else if (tv_seems_cheap(chunk) && chunk->block_bytes > TV_PAGE)
+            could_make_way += chunk->bytes;
     }
     for (const struct tv_heat *chunk = map->chunks; chunk < end; chunk++) {
         const struct tv_price *price = &chunk->evidence.price;
-        if (!chunk->is_on_host || chunk->is_quiet ||
-            (price->at_most - price->likely) * chunk->rate * bytes / 1e9 < WIDE_DOUBT)
+        double doubt = (price->at_most - price->likely) * chunk->rate * (double)in_use / 1e9;
+        if (!(chunk->is_on_host || chunk->evidence.is_fetched) || chunk->is_quiet ||
+            chunk->bytes > could_make_way || doubt < WIDE_DOUBT)
             continue;
         struct tv_kind_record *record = tv_record_of(map, chunk->kind);
         if (record && map->usual_rate > MUCH_QUICKER * record->pace) {

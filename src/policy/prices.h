@@ -9,6 +9,9 @@ struct tv_kind_record *tv_record_of(struct tv_heat_map *map, uint64_t kind);
 /* The guess for a chunk that has no price. */
 double tv_usual_price(const struct tv_heat_map *map);
 
+/* Idle, or priced low once the doubt is taken off. */
+bool tv_seems_cheap(const struct tv_heat *chunk);
+
 /* Asks for another trial of what is on the host, where one would now be much surer. */
 void tv_prices_mark_stale(struct tv_heat_map *map);
 

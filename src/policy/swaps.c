@@ -5,6 +5,7 @@
 #include "policy/candidates.h"
 #include "policy/evidence.h"
 #include "policy/placement.h"
+#include "policy/prices.h"
 #include "policy/room.h"
 
 /* The search may cost this many seconds at once, and this share of the work in the long run. */
@@ -138,7 +139,7 @@ bool tv_plan_room(struct tv_heat_map *map, uint64_t wanted, uint64_t spill_left)
 
 struct plan {
     struct tv_heat_map *map;
-    double margin;  /* 0 for a fetch, which any chunk makes way for */
+    double margin;  /* 0 for a fetch, which dearer chunks make way for too */
     uint64_t slack; /* room that a swap may use */
     uint64_t spill_left;
     uint64_t moved;
@@ -153,12 +154,13 @@ static bool makes_way(const struct plan *plan, const struct tv_heat *out, const 
 {
     if (!may_leave(out) || out->is_young || tv_awaits_trial(out))
         return false;
+    if (plan->margin == 0) /* to find a price anew is of use only with less noise than before */
+        return is_guess(in) || tv_seems_cheap(out);
     bool is_cheap = !out->is_quiet && out->evidence.price.at_most < TV_CHEAP_PRICE;
     bool is_sure = !is_guess(out) && (is_cheap || !is_guess(in));
     double margin = plan->margin * (is_sure ? MARGIN : MARGIN_OF_GUESSES);
-    return margin == 0 ||
-           (out->evidence.departures < RESTLESS && out->cost * margin < in->mid_cost &&
-            in->mid_cost - out->cost > LEAST_GAIN);
+    return out->evidence.departures < RESTLESS && out->cost * margin < in->mid_cost &&
+           in->mid_cost - out->cost > LEAST_GAIN;
 }
 
 /* Finds room for a chunk of the host's, or changes nothing. */

@@ -19,8 +19,8 @@ EMBEDDING = 2 * 152_064 * WIDTH
 MATRICES = [2 * rows * WIDTH for rows in (7168, WIDTH, 2 * WIDE, WIDE)]
 SLOWLY = 5 * ONCE // 2  # XLA's kernels read the host at well under the bus's speed
 FIRST = (int(os.environ.get("STRESS_SEED", "1")) - 1) * 100
-# The true cost is nothing. One of a hundred runs may be told several percent.
-SEEDS, MOST_COST = (range(FIRST, FIRST + 100), 10) if os.environ.get("STRESS") else ((1, 14, 35), 2)
+# The true cost is nothing. A few of a hundred runs are told 3%.
+SEEDS, MOST_COST = (range(FIRST, FIRST + 100), 5) if os.environ.get("STRESS") else ((1, 14, 35), 2)
 
 
 def load(model, seed):

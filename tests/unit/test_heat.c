@@ -88,6 +88,51 @@ static void kernels_that_share_a_chunk_do_not_change_its_kind(void **state)
     }
 }
 
+/* A free embedding lies on the host, priced while the work was slow and noisy. Now it is quick. */
+static void quicken_after_noisy_trials(bool has_cheap_on_device)
+{
+    begin(0);
+    add_tensor(8, (struct truth){1, 20, .price = 0});
+    size_t weights = add_tensor(40, (struct truth){2, 20, .price = 0.02});
+    size_t other = add_tensor(1, (struct truth){3, 20, .price = has_cheap_on_device ? 0 : 0.02});
+    world.space = (struct tv_space){RESERVE * 3 / 4, 0};
+    forbid_trials();
+    play(5);
+    for (int trial = 0; trial < 2; trial++) {
+        learn(0, 0.003, 0.004);
+        learn(other, world.truths[other].price + 0.003, 0.004);
+    }
+    for (size_t chunk = 0; chunk < 8; chunk++)
+        world.chunks[chunk].is_on_host = true;
+    set_rate(0, 80);
+    set_rate(weights, 80);
+    set_rate(other, 80);
+    play(20);
+    world.search = (struct tv_search){0};
+    world.moved = 0;
+}
+
+static void a_price_is_found_anew_with_nothing_dear_on_the_host(void **state)
+{
+    (void)state;
+    quicken_after_noisy_trials(true);
+    assert_true(tv_heat_toll(&world.map).share > 0.1);
+    for (int tick = 0; tick < 80; tick++) {
+        play(TICK);
+        assert_true(cost() == 0);
+    }
+    assert_true(tv_heat_toll(&world.map).share < 0.01);
+}
+
+static void a_price_that_cannot_be_found_anew_does_not_hold_up_the_search(void **state)
+{
+    (void)state;
+    quicken_after_noisy_trials(false);
+    assert_int_equal(play(20), TV_STEP_REST);
+    assert_int_not_equal(world.trials, 0);
+    assert_int_equal(world.moved, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -95,6 +140,8 @@ int main(void)
         cmocka_unit_test(a_leader_that_a_trial_never_sees_loses_its_run),
         cmocka_unit_test(a_cost_elsewhere_counts_only_if_two_trials_find_it),
         cmocka_unit_test(kernels_that_share_a_chunk_do_not_change_its_kind),
+        cmocka_unit_test(a_price_is_found_anew_with_nothing_dear_on_the_host),
+        cmocka_unit_test(a_price_that_cannot_be_found_anew_does_not_hold_up_the_search),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -182,15 +182,6 @@ static void prices_that_keep_changing_places_do_not_keep_chunks_moving(void **st
     assert_in_range(world.moved / CHUNK / 2, 2, 16);
 }
 
-static void learn(size_t chunk, double price, double noise)
-{
-    double exposure = 4.0 * CHUNK;
-    world.chunks[chunk].evidence.is_in_trial = true;
-    tv_heat_learn(&world.map, world.chunks[chunk].kind,
-                  (struct tv_comparison){
-                      .excess = price * exposure, .noise = noise * exposure, .exposure = exposure});
-}
-
 /* An embedding as a noisy trial saw it, a tried layer, and an untried one on the host. */
 static void what_is_untried_is_guessed_to_cost_what_its_like_did(void **state)
 {

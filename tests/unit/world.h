@@ -167,6 +167,16 @@ static inline void try(void)
     world.trials++;
 }
 
+/* As if a trial of that chunk had found that price. */
+static inline void learn(size_t chunk, double price, double noise)
+{
+    double exposure = 4.0 * CHUNK;
+    world.chunks[chunk].evidence.is_in_trial = true;
+    tv_heat_learn(&world.map, world.chunks[chunk].kind,
+                  (struct tv_comparison){
+                      .excess = price * exposure, .noise = noise * exposure, .exposure = exposure});
+}
+
 static inline void refer(size_t chunk, uint64_t kernel, double rate)
 {
     double times = blurred(rate * TICK);
