@@ -107,7 +107,6 @@ static void learn_price(struct tv_kind_record *record, struct tv_comparison foun
     } else if (!price->is_measured) {
         price->likely = price->at_most = TV_BUS_PRICE;
     }
-    record->is_stale = false;
     price->is_known = record->trials >= 2 ||
                       (price->is_measured && price->likely - record->elsewhere >= TV_CHEAP_PRICE);
 }
